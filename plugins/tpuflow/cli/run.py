@@ -17,6 +17,7 @@ def run(
     """Run a suite's tests. Exits 0 only if all passed, and 2 for bad input."""
     import asyncio
 
+    from tpuflow.cli.suite_plan import plan_suite
     from tpuflow.cli.suite_run import run_suite
     from tpuflow.core.outcomes import Outcome
     from tpuflow.suites import load_suite
@@ -25,7 +26,8 @@ def run(
     loaded, chosen = load_suite(suite), Overrides(tests=tuple(test or ()))
     chosen.check_tests([spec.name for spec in loaded.tests])
     tests = [spec for spec in loaded.tests if chosen.selects(spec.name)]
-    results = asyncio.run(run_suite(loaded, tests, load_settings(project)))
+    settings = load_settings(project)
+    results = asyncio.run(run_suite(plan_suite(loaded, tests, settings), settings))
     if as_json:
         print_json([result.to_json() for result in results])
     for result in results:

@@ -36,6 +36,7 @@ def node_spec(
         "labels": {**tpu.labels, **labels},
         "metadata": dict(metadata),
         "data_disks": [_disk(place, disk) for disk in tpu.disks],
+        "shielded_instance_config": tpu.secure_boot and {"enable_secure_boot": True},
     }
     return {field: value for field, value in (spec | place.node_fields).items() if value}
 

@@ -22,5 +22,16 @@ class StepRefused(TpuflowError):
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """Return a sentence suggesting the closest known spelling, or nothing if none is close."""
-    matches = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
-    return f" Did you mean {matches[0]!r}?" if matches else ""
+    ranked = difflib.get_close_matches(word, list(known), n=5, cutoff=0.5)
+    match = next((name for name in ranked if _is_a_slip(word.lower(), name.lower())), None)
+    return f" Did you mean {match!r}?" if match else ""
+
+
+def _is_a_slip(typed: str, name: str) -> bool:
+    """A typo, swapped letters, or part of the name. Other words that look alike are no hint."""
+    shorter, longer = sorted((typed, name), key=len)
+    return (
+        difflib.SequenceMatcher(None, typed, name).ratio() >= 0.75
+        or sorted(typed) == sorted(name)
+        or (len(shorter) >= 3 and shorter in longer)
+    )

@@ -8,7 +8,7 @@ from pydantic import field_validator, model_validator
 
 from tpuflow.core.durations import Duration, Timeout
 from tpuflow.core.errors import BadInput
-from tpuflow.core.model import Model
+from tpuflow.core.model import Model, Stored
 from tpuflow.core.secrets import Secret
 
 DOCKER_HUB = "docker.io"
@@ -111,7 +111,7 @@ class Image(Model):
         return "".join(filter(None, (self.name, tag, digest)))
 
 
-class ResolvedImage(Model):
+class ResolvedImage(Stored):
     """One build. All tests and attempts of a run use the same."""
 
     name: str

@@ -10,13 +10,13 @@ from pydantic import Field
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Readings
-from tpuflow.core.model import Model
+from tpuflow.core.model import Stored
 from tpuflow.core.observation import Worker
 from tpuflow.core.outcomes import Fault, Outcome
 from tpuflow.core.steps import Step
 
 
-class BaseEvent(Model):
+class BaseEvent(Stored):
     at: float
     #: One line for people. Further lines may follow, such as the end of a log.
     message: str = ""
@@ -200,6 +200,8 @@ class Ended(BaseEvent):
 
 class ReleaseAsked(BaseEvent):
     kind: Literal["release_asked"] = "release_asked"
+    #: The TPU is not to be kept for a look at a failure.
+    at_once: bool = False
 
 
 class Released(BaseEvent):
@@ -265,7 +267,7 @@ Event = Annotated[
 ]
 
 
-class Journal(Model):
+class Journal(Stored):
     steps: tuple[Step, ...] = ()
     events: tuple[Event, ...] = ()
 

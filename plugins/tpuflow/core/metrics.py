@@ -1,12 +1,12 @@
 """What a job measures, and what is expected of it."""
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat, field_validator, model_validator
+from pydantic import Field, FiniteFloat, ValidationInfo, field_validator, model_validator
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.model import Model
+from tpuflow.core.model import Model, Stored, as_stored, is_stored
 
 Better = Literal["higher", "lower"]
 
@@ -31,16 +31,18 @@ class Metric(Model):
 
     @field_validator("regex")
     @classmethod
-    def _captures(cls, pattern: str | None) -> str | None:
+    def _captures(cls, pattern: str | None, info: ValidationInfo) -> str | None:
         try:
-            if pattern is None or re.compile(pattern).groups:
+            if pattern is None or is_stored(info) or re.compile(pattern).groups:
                 return pattern
         except (re.error, OverflowError, RecursionError) as error:
             raise BadInput(f"is not a regular expression: {error}.") from None
         raise BadInput(r"needs a group around the number, as in 'loss=(\S+)'.")
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if is_stored(info):
+            return self
         if self.min is not None and self.max is not None and self.min > self.max:
             raise BadInput(f"`min` ({self.min:g}) is above `max` ({self.max:g}).")
         if self.percent and not self.better:
@@ -48,15 +50,22 @@ class Metric(Model):
         return self
 
 
-class Measurement(Model):
+StoredMetric = Annotated[Metric, as_stored(Metric)]
+
+
+class Measurement(Stored):
     name: str
     value: FiniteFloat
     dimensions: dict[str, str] = {}
     unit: str | None = None
     better: Better | None = None
+    #: How many reported values `value` is the median of.
+    samples: int = 1
+    #: The median of the last tenth of them, which must be within the bounds too.
+    final: FiniteFloat | None = None
 
 
-class Readings(Model):
+class Readings(Stored):
     """What was read from one step's outputs."""
 
     measurements: tuple[Measurement, ...] = ()
@@ -64,3 +73,5 @@ class Readings(Model):
     versions: dict[str, str] = {}
     #: Why the outputs cannot be trusted. Any problem fails the step.
     problems: tuple[str, ...] = ()
+    #: What people should know, though it fails nothing, such as files that were left out.
+    warnings: tuple[str, ...] = ()

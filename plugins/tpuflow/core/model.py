@@ -2,14 +2,18 @@
 
 import re
 import shlex
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 from tpuflow.core.errors import BadInput
 
+_STORED = object()
+
 
 class Model(BaseModel):
+    """What users write: an unknown field is a mistake."""
+
     # Inputs stay out of errors, since one may be a token pasted where a reference belongs.
     model_config = ConfigDict(
         frozen=True,
@@ -18,6 +22,27 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def from_stored(cls, fields: Any) -> Self:
+        """Read what any release saved or the cloud reports, without the checks for users' input."""
+        return cls.model_validate(fields, extra="ignore", context=_STORED)
+
+
+class Stored(Model):
+    """What tpuflow stores. Another release may have written it, with more fields."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+def is_stored(info: ValidationInfo) -> bool:
+    """Checks tighten and tables of zones change, but what was once accepted must still open."""
+    return info.context is _STORED
+
+
+def as_stored(model: type[Model]) -> BeforeValidator:
+    """For a field of a `Stored` model that holds something a user wrote."""
+    return BeforeValidator(lambda value: model.from_stored(value) if type(value) is dict else value)
 
 
 def _as_list(value: Any) -> Any:

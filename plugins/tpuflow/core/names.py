@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.model import Model
+from tpuflow.core.model import Stored
 
 LABEL_PREFIX = "tpuflow-"
 DEPLOYMENT_LABEL = "tpuflow-deployment"
@@ -30,7 +30,7 @@ def check_label(key: str, value: str) -> None:
         raise BadInput(f"{value!r} is not a label value. Did you mean {slug(value)!r}?")
 
 
-class Owner(Model):
+class Owner(Stored):
     """Whose lease it is."""
 
     deployment: str

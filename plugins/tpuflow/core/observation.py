@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from tpuflow.core.model import Model
+from tpuflow.core.model import Stored
 from tpuflow.core.outcomes import Fault, FaultKind
 
 
@@ -26,7 +26,7 @@ class Phase(StrEnum):
     DELETING = "deleting"
 
 
-class Worker(Model):
+class Worker(Stored):
     #: Counted across all slices.
     index: int
     slice: int = 0

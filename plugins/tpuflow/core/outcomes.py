@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from tpuflow.core.model import Model
+from tpuflow.core.model import Stored
 
 
 class Outcome(StrEnum):
@@ -48,7 +48,7 @@ class FaultKind(StrEnum):
         return self in (FaultKind.QUOTA_IN_USE, FaultKind.QUOTA_TOO_SMALL, FaultKind.NO_ADDRESSES)
 
 
-class Fault(Model):
+class Fault(Stored):
     """An error of the cloud, classified."""
 
     kind: FaultKind

@@ -5,10 +5,10 @@ from datetime import date
 from pydantic import Field
 
 from tpuflow.core.durations import HOUR, MINUTE
-from tpuflow.core.metrics import Metric
-from tpuflow.core.model import Model
+from tpuflow.core.metrics import StoredMetric
+from tpuflow.core.model import Stored
 from tpuflow.core.names import Owner
-from tpuflow.core.secrets import Secret
+from tpuflow.core.secrets import StoredSecret
 from tpuflow.core.tpu import Place
 
 #: Added to the budgets to give a TPU's expiry. It covers the gaps between tasks.
@@ -17,7 +17,7 @@ EXPIRY_MARGIN = HOUR
 EXPIRY_LEAD = 15 * MINUTE
 
 
-class Budgets(Model):
+class Budgets(Stored):
     """Limits in seconds, or counts. None means no limit."""
 
     #: For a free slot under the suite's limit on TPUs.
@@ -58,7 +58,7 @@ class Budgets(Model):
         return self.connect + self.setup + self.run + self.keep_on_failure
 
 
-class Limit(Model):
+class Limit(Stored):
     """At most `count` leases with this key hold a TPU at once."""
 
     key: str
@@ -69,17 +69,17 @@ class Limit(Model):
         return cls(key=f"suite:{name}", count=count) if count else None
 
 
-class Watch(Model):
+class Watch(Stored):
     """Marks a babysitter's plan. With no steps it uses only the API; with no job it never ends."""
 
     #: Delete the TPU when the job is over.
     release: bool = False
     startup_is_job: bool = False
     #: Added to the TPU's metadata, and read anew for each create call.
-    secret_metadata: dict[str, Secret] = {}
+    secret_metadata: dict[str, StoredSecret] = {}
 
 
-class Plan(Model):
+class Plan(Stored):
     owner: Owner
     #: The name of the queued resource and its node.
     name: str
@@ -95,7 +95,7 @@ class Plan(Model):
     awaited_steps: tuple[str, ...] = ()
     #: The night that the result belongs to.
     date: date
-    metrics: dict[str, Metric] = {}
+    metrics: dict[str, StoredMetric] = {}
     #: What was known to be under test before it ran, such as an image's digest.
     versions: dict[str, str] = {}
     #: What a manual run changed. Such a run stays out of the baseline.

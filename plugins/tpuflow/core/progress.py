@@ -82,6 +82,8 @@ class Progress:
     def __init__(self, journal: j.Journal) -> None:
         self.journal = journal
         self.began_at = journal.events[0].at if journal.events else 0.0
+        #: A journal that stands in for a lost one cannot tell which requests were made.
+        self.is_whole = any(isinstance(event, j.Began) for event in journal.events[:1])
         self.admitted = False
         self.surveyed = False
         self.survey_called_at: float | None = None
@@ -105,6 +107,7 @@ class Progress:
         self.restarted_after: list[float] = []
         self.ended: j.Ended | None = None
         self.release_asked = False
+        self.release_at_once = False
         #: When the present effort to remove a TPU began, and when it last got more time.
         self.removing_since = 0.0
         self.removal_clock = 0.0
@@ -325,6 +328,7 @@ class Progress:
     @apply.register
     def _release_asked(self, event: j.ReleaseAsked) -> None:
         self.release_asked, self.surveyed, self.closed = True, False, None
+        self.release_at_once |= event.at_once
         self._begin_removal(event)
 
     @apply.register

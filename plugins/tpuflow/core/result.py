@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tpuflow.core.durations import format_duration
 from tpuflow.core.metrics import Measurement
-from tpuflow.core.model import Model
+from tpuflow.core.model import Stored
 from tpuflow.core.outcomes import Outcome
 
 SUMMARY_METRICS = 20
@@ -60,8 +60,13 @@ class MetricResult(Measurement):
     def amount(self) -> str:
         return f"{format_number(self.value)} {self.unit or ''}".rstrip()
 
+    @property
+    def basis(self) -> str:
+        """Follows the amount in a message, where that stands for many values."""
+        return f" (median of {self.samples:,})" if self.samples > 1 else ""
 
-class Span(Model):
+
+class Span(Stored):
     """A stretch of a run's timeline."""
 
     kind: Literal["queued", "setup", "running", "preempted"]
@@ -70,7 +75,7 @@ class Span(Model):
     zone: str | None = None
 
 
-class Result(Model):
+class Result(Stored):
     #: Derived from realm, owner and generation.
     id: str
     dag: str
@@ -107,6 +112,10 @@ class Result(Model):
     known_since: date | None = None
     #: False when the store was down. Nothing was then compared with a baseline.
     stored: bool = True
+    #: What people should know, though it fails nothing, such as files that were left out.
+    warnings: tuple[str, ...] = ()
+    #: Why someone took it out of its test's history.
+    excluded: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -142,10 +151,13 @@ class Result(Model):
         """A few lines for a log."""
         lines = [f"{self.test}: {', '.join([self.outcome, *self.flags])}{self._usage()}"]
         lines += [f"  {line}" for line in self.reason.splitlines()]
+        lines += [f"  warning: {warning}" for warning in self.warnings]
+        if self.excluded:
+            lines.append(f"  excluded from the history: {self.excluded}")
         metrics = sorted(self.keyed_metrics().items(), key=lambda m: (-m[1].alerts, -m[1].gates))
         for key, metric in metrics[:SUMMARY_METRICS]:
             verdict = "" if metric.verdict is Verdict.UNJUDGED else f" ({metric.verdict})"
-            lines.append(f"  {key} = {metric.amount}{verdict}")
+            lines.append(f"  {key} = {metric.amount}{metric.basis}{verdict}")
         if len(metrics) > SUMMARY_METRICS:
             lines.append(f"  ... and {len(metrics) - SUMMARY_METRICS} more metrics")
         if not self.stored:

@@ -1,11 +1,11 @@
 """Secrets travel as references, and become values only at launch."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.model import Model
+from tpuflow.core.model import Model, as_stored
 
 _SOURCES = ("env", "variable", "connection")
 _USAGE = "a secret is a reference, never a value: env:NAME, variable:KEY or connection:ID."
@@ -43,3 +43,6 @@ class Secret(Model):
         if self.variable:
             return f"the Airflow Variable {self.variable}"
         return f"the password of the Airflow connection {self.connection}"
+
+
+StoredSecret = Annotated[Secret, as_stored(Secret)]

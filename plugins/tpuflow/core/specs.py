@@ -24,8 +24,7 @@ from tpuflow.core.steps import Report, Stall
 from tpuflow.core.tpu import Tpu
 from tpuflow.core.vllm import Vllm
 
-# A test's name becomes an Airflow task group's id, which takes no dots.
-TEST_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,149}$"
+TEST_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,149}$"
 SUITE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}$"
 
 
@@ -58,11 +57,11 @@ class TestSpec(LeaseSpec):
     __test__: ClassVar[bool] = False  # Not one for pytest to collect.
 
     name: str = Field(pattern=TEST_NAME)
-    """Unique within the suite: letters, digits, `_` and `-`."""
+    """Unique within the suite: letters, digits, `_`, `.` and `-`."""
     setup: Annotated[tuple[Text, ...], OneOrMany] = ()
     """Bash to run on every new TPU, before the job. A list is run as one script."""
     run: Annotated[tuple[Text, ...], OneOrMany] = ()
-    """The job, in bash. Any failing command fails it, also left of a pipe."""
+    """The job, in bash with `errexit` and `pipefail`."""
     vllm: Vllm | None = None
     """A vLLM benchmark, in place of `run`."""
     image: Image | None = None

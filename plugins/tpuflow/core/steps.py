@@ -1,13 +1,13 @@
 """A job is a list of steps, each run on all workers at once."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from tpuflow.core.durations import Duration, Timeout
-from tpuflow.core.model import Model, Text, VariableName
+from tpuflow.core.model import Model, Stored, Text, VariableName, as_stored
 from tpuflow.core.outcomes import Outcome
-from tpuflow.core.secrets import Secret
+from tpuflow.core.secrets import StoredSecret
 
 
 class Stall(Model):
@@ -21,7 +21,7 @@ class Stall(Model):
     """A file on the workers that the job touches. Without it, any log output is progress."""
 
 
-class Upload(Model):
+class Upload(Stored):
     #: A file or folder on the machine that launches the step.
     source: str
     #: Its path within the worker's working folder.
@@ -41,7 +41,7 @@ class Report(Model):
     """For `vllm-serve` with fixed lengths: tokens per request, to catch streams cut short."""
 
 
-class Step(Model):
+class Step(Stored):
     name: str = Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$")
     #: Setup repeats on every new TPU, and what it leaves running lives until release.
     #: Work that has been collected is not repeated, and leaves nothing running.
@@ -49,7 +49,7 @@ class Step(Model):
     #: Run by bash with `errexit` and `pipefail`, in the lease's working folder.
     script: Text
     env: dict[VariableName, Text] = {}
-    secrets: dict[VariableName, Secret] = {}
+    secrets: dict[VariableName, StoredSecret] = {}
     uploads: tuple[Upload, ...] = ()
     #: Small files to write into the working folder, by path.
     texts: dict[str, str] = {}
@@ -57,7 +57,7 @@ class Step(Model):
     workers: tuple[int, ...] | None = None
     #: A limit of its own, within the lease's budget for its kind.
     timeout: Timeout | None = None
-    stall: Stall | None = None
+    stall: Annotated[Stall, as_stored(Stall)] | None = None
     #: Time between SIGTERM and SIGKILL.
     grace: Duration = 10
     #: A script for what signals cannot reach, such as a container. It runs whenever the step's
@@ -70,7 +70,7 @@ class Step(Model):
     needs_chips: bool = False
     #: Seconds between Python stack dumps; None turns diagnostics off.
     stack_interval: Timeout | None = None
-    reports: tuple[Report, ...] = ()
+    reports: tuple[Annotated[Report, as_stored(Report)], ...] = ()
     #: What its failure means, if not the usual for its kind.
     on_failure: Outcome | None = None
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from tpuflow.core.accelerators import Accelerator, find_accelerator, parse_accelerator
 from tpuflow.core.durations import Timeout
 from tpuflow.core.errors import BadInput, nearest
-from tpuflow.core.model import Model, OneOrMany, Text
+from tpuflow.core.model import Model, OneOrMany, Stored, Text, as_stored, is_stored
 from tpuflow.core.names import LABEL_PREFIX, check_label
 from tpuflow.core.zones import parse_zone
 
@@ -52,10 +52,16 @@ class Disk(Model):
 
 
 def _zone(text: str, info: ValidationInfo) -> str:
+    if is_stored(info):
+        return text
     return parse_zone(text, allow_unlisted=info.data.get("allow_unlisted", False))
 
 
-def check_labels(labels: dict[str, str]) -> dict[str, str]:
+def check_labels(labels: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+    if is_stored(info):
+        return labels
+    if len(labels) > MAX_LABELS:
+        raise BadInput(f"has {len(labels)} labels, and at most {MAX_LABELS} fit beside tpuflow's.")
     for key, value in labels.items():
         check_label(key, value)
         if key.startswith(LABEL_PREFIX):
@@ -63,7 +69,9 @@ def check_labels(labels: dict[str, str]) -> dict[str, str]:
     return labels
 
 
-def check_metadata(metadata: dict[str, str]) -> dict[str, str]:
+def check_metadata(metadata: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+    if is_stored(info):
+        return metadata
     for key, value in metadata.items():
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,127}", key):
             raise BadInput(f"{key!r} is not a metadata key: use letters, digits, - and _.")
@@ -113,17 +121,21 @@ class Tpu(Model):
     """That account's OAuth scopes. Defaults to all."""
     tags: Annotated[tuple[str, ...], OneOrMany] = ()
     """Network tags, for firewall rules."""
-    labels: dict[str, Text] = Field(default={}, max_length=MAX_LABELS)
+    labels: dict[str, Text] = {}
     """Labels to add to tpuflow's own."""
     metadata: dict[str, Text] = {}
     """Instance metadata, readable by anyone who can see the TPU. `startup-script` is awaited."""
     disks: Annotated[tuple[Disk, ...], OneOrMany] = ()
     """Data disks to attach."""
+    secure_boot: bool = False
+    """Turn on Secure Boot, for projects that require Shielded VMs."""
 
     @field_validator("accelerator")
     @classmethod
     def _known_accelerator(cls, text: str | None, info: ValidationInfo) -> str | None:
-        if text is None or (info.data.get("allow_unlisted") and not find_accelerator(text)):
+        if text is None or is_stored(info):
+            return text
+        if info.data.get("allow_unlisted") and not find_accelerator(text):
             return text
         return parse_accelerator(text).name
 
@@ -136,8 +148,8 @@ class Tpu(Model):
     _valid_metadata = field_validator("metadata")(check_metadata)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.existing:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if self.existing or is_stored(info):
             return self
         if not self.accelerator:
             raise BadInput("needs `accelerator`, or `existing` to borrow a running TPU.")
@@ -166,12 +178,12 @@ class Tpu(Model):
         return tuple(Place(project=project, zone=zone, tpu=self) for zone in self.zones)
 
 
-class Place(Model):
+class Place(Stored):
     """One project and zone to get a TPU in."""
 
     project: str
     zone: str
-    tpu: Tpu
+    tpu: Annotated[Tpu, as_stored(Tpu)]
     #: The queued resource's name, where it is not the node's. Only an adopted TPU has these two.
     request_name: str | None = None
     #: Fields of the API's node that `Tpu` has no word for, such as its description.

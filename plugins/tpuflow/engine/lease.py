@@ -72,9 +72,12 @@ class Lease:
         self._save(journal)
         self.progress.journal = journal
 
-    async def ask_release(self) -> None:
-        """End the lease for good. Asking again gives a leaked TPU another try."""
-        await self.record(ReleaseAsked(at=self.world.now()))
+    async def ask_release(self, *, at_once: bool = False) -> None:
+        """End the lease for good. Asking again gives a leaked TPU another try.
+
+        :param at_once: Do not keep the TPU, as `keep_on_failure` would.
+        """
+        await self.record(ReleaseAsked(at=self.world.now(), at_once=at_once))
 
     async def reach(self, goal: Goal) -> None:
         """Act and wait in this process until the goal is reached."""

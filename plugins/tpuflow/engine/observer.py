@@ -212,6 +212,7 @@ class Observer:
             zone=place.zone,
             workers=workers,
             user=hold.user,
+            created=not (place.borrowed or hold.is_adopted),
         )
         return self.crew
 

@@ -16,6 +16,7 @@ from tpuflow.core.secrets import Secret
 from tpuflow.core.specs import LeaseSpec, TestSpec
 from tpuflow.core.steps import Step
 from tpuflow.core.tpu import Place
+from tpuflow.remote import check_launch
 from tpuflow.workloads import Job, build_job
 
 QUEUE_FOR_A_BORROWED_TPU = 12 * HOUR
@@ -72,13 +73,18 @@ def _budgets(spec: LeaseSpec, job: Job | None) -> Budgets:
 
 
 def check_steps(steps: Iterable[Step], reveal: Callable[[Secret], str]) -> None:
-    """Find a missing secret or file now, rather than once a TPU is being paid for."""
+    """Find what would keep a step from starting now, rather than once a TPU is being paid for."""
     for step in steps:
+        values = {}
         for name, secret in step.secrets.items():
             try:
-                reveal(secret)
+                values[name] = reveal(secret)
             except StepRefused as error:
                 raise BadInput(f"The secret {name} is missing: {error}") from None
         for upload in step.uploads:
             if not Path(upload.source).exists():
                 raise BadInput(f"The file {upload.source} is missing.")
+        try:
+            check_launch(step, values)
+        except StepRefused as error:
+            raise BadInput(str(error)) from None

@@ -1,7 +1,7 @@
 """SSH to workers, and detached jobs on them."""
 
 from tpuflow.remote.agent.protocol import Limits
-from tpuflow.remote.crew import Crew, Latest, Look
+from tpuflow.remote.crew import Crew, Latest, Look, check_launch
 from tpuflow.remote.keys import LeaseKey, has_key, with_key, without_key
 from tpuflow.remote.routes import Connector, Unreachable
 from tpuflow.remote.startup import wrap_startup_script
@@ -14,6 +14,7 @@ __all__ = [
     "Limits",
     "Look",
     "Unreachable",
+    "check_launch",
     "has_key",
     "with_key",
     "without_key",

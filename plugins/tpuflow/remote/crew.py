@@ -51,7 +51,10 @@ class Latest:
 
 
 class Crew:
-    """Holds nothing but connections: all state is on the workers, so any process can take over."""
+    """Holds nothing but connections: all state is on the workers, so any process can take over.
+
+    :param created: We made the TPU, so its system settings are ours to change.
+    """
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class Crew:
         zone: str,
         workers: Sequence[Worker],
         user: str | None = None,
+        created: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         name = ".".join(filter(None, (settings.deployment, _safe(lease))))
@@ -245,6 +249,12 @@ def _safe(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+@:-]{0,179}", name, re.ASCII):
         raise BadInput(f"{name!r} cannot name a folder on a worker.")
     return name
+
+
+def check_launch(step: Step, secrets: Mapping[str, str]) -> None:
+    """Raise `StepRefused` for what no worker could take: too many files, too long a variable."""
+    _check_variables({**step.env, **secrets})
+    uploads.list_items(step, DEFAULT_LIMITS)
 
 
 def _check_variables(variables: Mapping[str, str]) -> None:

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from tpuflow.core.journal import Journal
-from tpuflow.core.metrics import Metric
-from tpuflow.core.model import Model
+from tpuflow.core.metrics import StoredMetric
+from tpuflow.core.model import Stored
 from tpuflow.core.names import Owner
 from tpuflow.core.result import Result
 from tpuflow.settings import Settings
@@ -19,12 +19,12 @@ from tpuflow.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Entry(Model):
+class Entry(Stored):
     """All that is needed to judge and store a result."""
 
     result: Result
     owner: Owner
-    declared: dict[str, Metric] = {}
+    declared: dict[str, StoredMetric] = {}
     journal: Journal = Journal()
 
 

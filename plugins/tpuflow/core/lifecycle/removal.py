@@ -54,8 +54,7 @@ def _let_go(s: Situation) -> Action:
     if keeps_the_tpu(s):
         return Close()
     if (until := kept_until(s)) and not s.past(until) and not evidence_of_loss(s):
-        kept_for = format_duration(s.budgets.keep_on_failure)
-        return Wait(f"{kept_for} before letting go of {s.name}. To log in: {_login_command(s)}")
+        return Wait(_describe_keeping(s))
     return remove(s)
 
 
@@ -67,16 +66,19 @@ def _leave_os_login(s: Situation) -> Action:
     return Record(Revoked(at=s.now, message=message))
 
 
-def _login_command(s: Situation) -> str:
+def _describe_keeping(s: Situation) -> str:
     node = s.name if s.place.tpu.slices == 1 else f"{s.name}-0"
+    which = f"{node} --zone {s.place.zone} --project {s.place.project}"
+    sooner = "stop this run" if s.place.borrowed else f"tpuflow delete {which}"
     return (
-        f"gcloud compute tpus tpu-vm ssh {node} --zone {s.place.zone} --project {s.place.project}"
+        f"{format_duration(s.budgets.keep_on_failure)} before letting go of {s.name}.\n"
+        f"To log in: tpuflow ssh {which}\nTo let go sooner: {sooner}"
     )
 
 
 def kept_until(s: Situation) -> float | None:
     hold, ended = s.progress.hold, s.progress.ended
-    usable = hold and hold.boot.connected and not hold.abandoned
+    usable = hold and hold.boot.connected and not (hold.abandoned or s.progress.release_at_once)
     if usable and ended and ended.outcome in WORTH_A_LOOK and s.budgets.keep_on_failure:
         return earliest(ended.at + s.budgets.keep_on_failure, s.runs_out_at)
     return None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import inf
 from typing import Literal
 
 from tpuflow.core.journal import Abandoned, Ended
@@ -107,7 +108,10 @@ class Situation:
         if stamp is None or stamp.owner != self.plan.owner.digest:
             return Whose.FOREIGN
         theirs = (stamp.generation, stamp.request)
-        ours = (self.plan.generation, self.progress.requests)
+        ours = (
+            self.plan.generation,
+            self.progress.requests if hold or self.progress.is_whole else inf,
+        )
         if theirs > ours:
             return Whose.FOREIGN
         return Whose.OURS if theirs == ours and hold else Whose.REMAINS

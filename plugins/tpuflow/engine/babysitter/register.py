@@ -71,7 +71,7 @@ class Entry:
         parts = json.loads(self._body)
         parts["plan"]["places"][0]["tpu"]["metadata"] = self._unseal(parts["metadata"])
         return Saved(
-            WatchOptions.model_validate(parts["options"]),
+            WatchOptions.from_stored(parts["options"]),
             Plan.model_validate_json(json.dumps(parts["plan"])),
             Journal.model_validate_json(json.dumps(parts["journal"])),
         )

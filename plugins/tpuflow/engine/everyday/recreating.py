@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from tpuflow.core.durations import format_duration
 from tpuflow.core.errors import BadInput, TpuflowError
-from tpuflow.core.model import Model
+from tpuflow.core.model import Stored
 from tpuflow.core.names import EXPIRES_LABEL, LABEL_PREFIX, OWNER_LABEL, Stamp
 from tpuflow.core.observation import Sighting
 from tpuflow.core.tpu import Place
@@ -22,7 +22,7 @@ from tpuflow.engine.inventory import index_of
 from tpuflow.settings import Settings
 
 
-class Blueprint(Model):
+class Blueprint(Stored):
     name: str
     place: Place
     #: tpuflow's own, so that a fleet's host stays in its fleet and an expiry stays in force.
