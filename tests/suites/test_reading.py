@@ -30,6 +30,7 @@ tests:
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-16-be"),
         CLEAN.encode("utf-32"),
+        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         f"---\n{CLEAN}---\n",
@@ -37,7 +38,7 @@ tests:
         CLEAN.replace("90m", "1h30m"),
         CLEAN.replace("90m", "1.5h"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_files_as_people_save_them_read_like_clean_ones(load, saved):
     suite = load(saved)
@@ -82,7 +83,7 @@ def test_anchors_and_merge_keys(load):
         ("- &self {name: a, env: *self}", "6: no anchor &self"),
         ("- {name: a, <<: text}", "6: <<: takes a map"),
         ("- name: a\n---\nname: b", "7: starts a second document."),
-        ("name: a\n# caf\xe9".encode("latin-1"), "2: is not UTF-8"),
+        (b"name: a\n# \x81\n", "2: is not UTF-8"),
     ],
 )
 def test_broken_yaml_is_refused_with_its_line(refusal, text, message):

@@ -144,3 +144,33 @@ def test_a_key_that_the_script_reads_must_be_set(load):
         load(BASE, script)
     assert load(BASE + 'HF_TOKEN=""', script).tpu.metadata["HF_TOKEN"] == ""
     assert load(BASE, script, HF_TOKEN="t", WANDB_API_KEY="k").needed_secrets == ("HF_TOKEN",)
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ("SPOT=true", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("is_spot=true", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("IS_SOPT=1", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("PREEMPTIBLE=yes", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("INTERNAL_IP=false", "INTERNAL_IPS is 'true'. Did you mean INTERNAL_IPS?"),
+        ("PROJECT=lab", "PROJECT_ID is not set. Did you mean PROJECT_ID?"),
+        ("branch=dev", "BRANCH is 'main'. Did you mean BRANCH?"),
+    ],
+)
+def test_a_near_miss_of_a_key_gets_a_warning(load, line, meant):
+    (warning,) = load(f"{BASE}{line}\n").warnings
+    assert warning.endswith(f"run.env: {line.partition('=')[0]} has no effect, and {meant}")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "SPOT=true\nIS_SPOT=$SPOT",
+        "SPOT=0",
+        "SPOT_PRICE=1\nHOTSPOT=true\nIS_TEST=true\nSTOP=1\nWANDB_PROJECT=x\nPROJECT_DIR=/x",
+        "PYTHON_VERSION=3.11\nVERSION=2\nBATCH=8\nEXTERNAL_IPS_FILE=x\nBRANCH_POINT=9",
+    ],
+)
+def test_other_variables_get_no_warning(load, lines):
+    assert load(f"{BASE}{lines}\n").warnings == ()

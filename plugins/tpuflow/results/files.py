@@ -1,6 +1,5 @@
 """Reading files that jobs and people write."""
 
-import codecs
 import json
 import math
 import re
@@ -9,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tpuflow.core.errors import BadInput
+from tpuflow.text import decode
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TEXT = 200
 
-_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _SPACE = re.compile(r"[\s\ufeff]*")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -28,12 +27,7 @@ def read_text(path: Path) -> str:
         raise BadInput(f"cannot be read: {error.strerror}.") from None
     if too_big or len(data) > MAX_FILE_BYTES:
         raise BadInput(f"is over the limit of {MAX_FILE_BYTES // 2**20} MB.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode(data, errors="replace")
 
 
 def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -1,6 +1,5 @@
 """Reads a YAML file into a tree. Every scalar stays the text that was typed."""
 
-import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import yaml
 
 from tpuflow.core.errors import nearest
 from tpuflow.suites.tree import Map, Null, Problem, Seq, weight
+from tpuflow.text import decode
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40
@@ -20,16 +20,10 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _HARMLESS_TAGS = frozenset(
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")
 )
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_yaml(path: Path) -> Any:
-    text = decode(_read(path))
+    text = text_of(_read(path))
     try:
         return _Builder(yaml.parse(text, _LOADER)).document()
     except yaml.MarkedYAMLError as error:
@@ -52,11 +46,9 @@ def _read(path: Path) -> bytes:
     return data
 
 
-def decode(data: bytes) -> str:
-    unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8-sig")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
+def text_of(data: bytes) -> str:
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return decode(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Problem("is not UTF-8 or UTF-16 text. Save it as UTF-8.", line=line) from None

@@ -1,8 +1,9 @@
 """Watchdog files: the settings that bash loops around gcloud are started with."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.tpu import MAX_METADATA_VALUE_BYTES, Tier, Tpu
 from tpuflow.suites.assignments import Value, from_environment, read_assignments
-from tpuflow.suites.reading import decode
+from tpuflow.suites.reading import text_of
 from tpuflow.suites.tree import Problem
 
 MAX_BYTES = 256 * 1024
@@ -24,6 +25,15 @@ DEFAULTS = {
     "BRANCH": "main",
 }
 _KEY_OF_FIELD = {"accelerator": "ACCEL_TYPE", "zones": "ZONE"}
+#: Other names for the keys that have a default, in capitals and without underscores.
+_OTHER_NAMES = {
+    "IS_SPOT": r"(IS|USE|TPU)?(SPOT|PREEMPTIBLE)(VM|TPU)?",
+    "INTERNAL_IPS": r"(USE)?INTERNALIPS?",
+    "RUNTIME_VERSION": r"(TPU)?RUNTIME(VERSION)?|TPU(SOFTWARE)?VERSION",
+    "PROJECT_ID": r"(GCP|TPU)?PROJECT(ID)?",
+    "BRANCH": r"(GIT|GITHUB)?BRANCH",
+}
+_KNOWN = frozenset({*METADATA_KEYS, *DEFAULTS, "QR_NAME", "ZONE", "PROJECT_ID"})
 _TRUTHS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "no", "n", "off", "0"), False),
@@ -42,6 +52,8 @@ class Watchdog:
     secrets: dict[str, str]
     #: Those of the secret keys that the startup script must be given.
     needed_secrets: tuple[str, ...]
+    #: Variables that have no effect, though they seem meant to.
+    warnings: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Watchdog {self.name}>"
@@ -76,6 +88,7 @@ def load_watchdog(
         | {key: values[key].text for key in secret},
         # A token that merely happens to be in the environment stays there.
         tuple(key for key in secret if script and (key in mentioned or key in keys.written)),
+        tuple(keys.warnings()),
     )
 
 
@@ -110,13 +123,32 @@ class _Keys:
             raise BadInput(f"{self.path}: {key} must be true or false, not {text!r}.")
         return _TRUTHS[text]
 
+    def warnings(self) -> Iterator[str]:
+        """Most unknown variables are for other programs. Only near misses of ours are named."""
+        for key in _OTHER_NAMES:
+            used = self.text(key)
+            for name, value in self.written.items():
+                if name not in _KNOWN and _resembles(name, key) and _differs(value.text, used):
+                    state = f"{key} is {used!r}" if used else f"{key} is not set"
+                    yield f"{self.path}: {name} has no effect, and {state}. Did you mean {key}?"
+
     def lack(self, keys: list[str], more: str) -> BadInput:
-        known = {*METADATA_KEYS, *DEFAULTS, "QR_NAME", "ZONE", "PROJECT_ID"}
-        others = {key.upper(): key for key in self.written if key not in known}
+        others = {key.upper(): key for key in self.written if key not in _KNOWN}
         misspelt = next((others[key] for key in others if nearest(key, keys[:1])), None)
         hint = f" Is {misspelt} meant to be {keys[0]}?" if misspelt else ""
         listed = ", ".join(keys)
         return BadInput(f"{self.path}: {listed}: not set, there or in the environment.{more}{hint}")
+
+
+def _resembles(name: str, key: str) -> bool:
+    typed, right = name.upper().replace("_", ""), key.replace("_", "")
+    is_typo = sorted(typed) == sorted(right) or SequenceMatcher(None, typed, right).ratio() >= 0.9
+    return is_typo or bool(re.fullmatch(_OTHER_NAMES[key], typed))
+
+
+def _differs(text: str, used: str) -> bool:
+    typed = text.strip()
+    return bool(typed) and _TRUTHS.get(typed.lower(), typed) != _TRUTHS.get(used.lower(), used)
 
 
 def _is_secret(value: Value) -> bool:
@@ -158,7 +190,7 @@ def _read(path: Path, limit: int) -> str:
             data = file.read(limit + 1)
         if len(data) > limit:
             raise BadInput(f"{path} is over the limit of {limit // 1024} KiB.")
-        return decode(data)
+        return text_of(data)
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
     except Problem as problem:
