@@ -59,6 +59,8 @@ class Measurement(Stored):
     dimensions: dict[str, str] = {}
     unit: str | None = None
     better: Better | None = None
+    #: What a report says it measured, such as the model. Other conditions are another series.
+    conditions: dict[str, str] = {}
     #: How many reported values `value` is the median of.
     samples: int = 1
     #: The median of the last tenth of them, which must be within the bounds too.
