@@ -30,7 +30,7 @@ def peak_megabytes() -> float:
 async def wait_in_queue(count: int, settings: Settings) -> tuple[float, float, float]:
     """Return the share of a core while waiting, and the memory before and with the leases."""
     cloud = CloudTpus(settings, AnonymousCredentials())
-    world = World(settings, cloud, say=lambda text: None)
+    world = World(settings, cloud, log=lambda text: None)
     test = make_test(
         {"name": "t", "run": "true", "tpu": {"accelerator": "v6e-16", "zones": ZONE}}, Path()
     )

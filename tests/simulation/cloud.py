@@ -101,6 +101,8 @@ class SimulatedCloud:
         shortage, exists = lasts > 0 and shortage, (place.zone, name) in self.tpus
         if shortage == "quota" or (exists and shortage == "quota_for_one"):
             raise _error(code.RESOURCE_EXHAUSTED, QUOTA)
+        if shortage == "denied":
+            raise _error(code.PERMISSION_DENIED, "Permission 'tpu.nodes.create' denied")
         if exists:
             raise _error(code.ALREADY_EXISTS, "Resource already exists")
         tpu = self.add(place.zone, name, labels, metadata, place.tpu.queued)

@@ -2,16 +2,15 @@
 
 import asyncio
 from contextlib import contextmanager, nullcontext
-from functools import partial
 
-from tests.simulation.scenario import KEY, SETTINGS, SETUP, WORK
+from tests.simulation.scenario import KEY, OWNER, SETTINGS, SETUP, WORK
 from tests.simulation.workers import SimulatedCrew
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.journal import Began, Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import Outcome
-from tpuflow.engine.lease import Lease
+from tpuflow.engine.lease import JournalNotSaved, Lease
 from tpuflow.engine.world import World
 
 #: Each task's goal, and the step that it adds to the journal.
@@ -27,6 +26,7 @@ TASKS = {
 }
 STARTS_NEXT = {Goal.READY: "setup", Goal.SET_UP: "work"}
 TEARDOWN = (Goal.RELEASED, None)
+RETRIES, RETRY_SECONDS = 10, 10
 NEVER = "never"
 NO_READINGS = Readings()
 
@@ -39,25 +39,28 @@ class Slots:
     def __init__(self, clock):
         self.clock, self.held, self.full_until, self.down_until = clock, False, 0, 0
 
-    async def is_free(self, limit, holder, now):
+    async def holders(self, limit, now):
         if now < self.down_until:
             raise TryAgain("the store is down")
-        return self.held or now >= self.full_until
+        if self.held:
+            return [OWNER.tpu_name]
+        return ["a rival"] if now < self.full_until else []
 
     async def take(self, limit, holder, until, now):
-        self.held = await self.is_free(limit, holder, now)
+        self.held = await self.holders(limit, now) != ["a rival"]
         return self.held
 
     async def give_back(self, limit, holder):
-        await self.is_free(limit, holder, self.clock.now())
+        await self.holders(limit, self.clock.now())
         self.held = False
 
 
 class Outputs:
-    def __init__(self, settings):
-        self.scratch = nullcontext
+    def __init__(self, referee):
+        self.scratch, self.referee = nullcontext, referee
 
     async def read(self, plan, step, folder):
+        self.referee.outputs_read.add((plan.generation, step.name))
         return NO_READINGS
 
     async def keep(self, plan, name, folder):
@@ -73,23 +76,28 @@ class Controller:
     def __init__(self, history):
         self.history, self.clock, self.referee = history, history.clock, history.referee
         self.slots = Slots(self.clock)
+        guard = history.edges.guard
         self.world = World(
             SETTINGS,
-            history.cloud,
-            say=lambda text: history.log("   ", text),
-            crew=partial(SimulatedCrew, history),
-            slots=lambda settings: self.slots,
-            outputs=Outputs,
+            guard("cloud", history.cloud),
+            log=self._log,
+            crew=lambda *args, **more: guard("workers", SimulatedCrew(history, *args, **more)),
+            slots=lambda settings: guard("slots", self.slots),
+            outputs=lambda settings: guard("outputs", Outputs(self.referee)),
             now=self.clock.now,
             sleep=_sleep,
         )
         self.generation, self.process, self.tasks = 0, None, []
         #: What each trigger was started with.
-        self.deferrals = []
+        self.deferrals, self.is_deferred = [], False
         #: A number of steps, or the kind of an event.
         self.pause_at, self.pausing = NEVER, False
         self.steps_until_death = None
         self.downtime = 0
+
+    def _log(self, text):
+        self.history.edges.touch("log")
+        self.history.log("   ", text)
 
     def start_generation(self):
         self.generation += 1
@@ -102,7 +110,7 @@ class Controller:
     def restart(self, tasks, after=0):
         if self.process:
             self.process.cancel()
-        self.tasks = tasks
+        self.tasks, self.is_deferred = tasks, False
         self.process = self.history.spawn(self._run(after))
 
     def step(self, event=None):
@@ -128,6 +136,8 @@ class Controller:
 
     def _save(self, journal):
         self.step()
+        self.last_offered = journal.events[-1]
+        self.history.edges.touch("save")
         self.journal = journal
         self.referee.note_event(journal.events[-1])
         self.step(journal.events[-1].kind)
@@ -139,6 +149,7 @@ class Controller:
 
     async def _run(self, after):
         await asyncio.sleep(after)
+        retries = 0
         while self.tasks:
             try:
                 ended = await self._task(*self.tasks[0])
@@ -146,10 +157,24 @@ class Controller:
                 self.history.log("!", "the controller dies")
                 await asyncio.sleep(self.downtime)
                 continue
+            except JournalNotSaved:
+                retries += 1
+                await self._retry(is_spent=retries > RETRIES)
+                continue
+            retries = 0
             failed = ended and ended.outcome is not Outcome.PASSED
             self.tasks = self.tasks[1:][-1:] if failed else self.tasks[1:]
         self.referee.run_ended()
         self.clock.stop()
+
+    async def _retry(self, is_spent):
+        """A task that has spent its retries fails. A teardown is cleared until it succeeds."""
+        if self.tasks[0] is TEARDOWN:
+            is_over = self.last_offered.kind in ("released", "leaked")
+            self.referee.check(is_over, "no leak", "a release waited for its journal")
+        elif is_spent:
+            self.referee.cancelled, self.tasks = True, [TEARDOWN]
+        await asyncio.sleep(SETTINGS.poll_interval if is_spent else RETRY_SECONDS)
 
     async def _task(self, goal, step):
         """Nothing but the saved journal and the watcher's memory outlasts a deferral."""
@@ -163,8 +188,10 @@ class Controller:
             return lease.progress.ended
         while not await lease.advance(goal):
             memory = lease.observer.memory
-            self.deferrals.append((self.plan, self.journal, goal))
-            await self.lease(self.plan, self.journal, memory=memory).watch(goal)
+            self.deferrals.append((self.plan, lease.journal, goal))
+            self.is_deferred = True
+            await self.lease(self.plan, lease.journal, memory=memory).watch(goal)
+            self.is_deferred = False
             lease = self.lease(self.plan, self.journal, save=self._save, memory=memory)
         if self.history.scenario.style == "task_group" and goal in STARTS_NEXT:
             await lease.start_step(STARTS_NEXT[goal])

@@ -7,10 +7,12 @@ from contextlib import suppress
 from tests.simulation.clock import Clock
 from tests.simulation.cloud import LATE_SECONDS, SimulatedCloud
 from tests.simulation.controller import NEVER, TEARDOWN, Controller, Death
+from tests.simulation.edges import Edges
 from tests.simulation.referee import THEIR_KEY, Broken, Referee
 from tests.simulation.scenario import BORROWED, KEY, OWNER, PROJECT, SETTINGS, ZONES
 from tests.simulation.tpus import PREEMPTIONS
 from tpuflow.core.durations import DAY, HOUR
+from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Stamp
 from tpuflow.core.progress import Progress
@@ -25,6 +27,7 @@ class History:
         self.scenario, self.clock, self.lines, self.failure = scenario, Clock(), [], None
         self.clock.set_exception_handler(lambda _, context: self.fail(context["exception"]))
         self.referee = Referee(self)
+        self.edges = Edges(self)
         self.cloud = SimulatedCloud(self)
         self.controller = Controller(self)
         self.launch_trap = self.borrowed = None
@@ -96,14 +99,15 @@ class History:
             self.referee.delay = math.inf
 
     def preempt(self, shape, api_lag, notice):
+        """`notice` is how the job exits on the SIGTERM, or None if none comes."""
         tpu = self.tpu
         if tpu is None or tpu.node is None:
             return
         self._lose(tpu)
         tpu.condemned = True
-        if notice and tpu.powered:
+        if notice is not None and tpu.powered:
             for machine in tpu.machines:
-                machine.end_all(self.clock.now(), 143)
+                machine.end_all(self.clock.now(), notice, signalled=True)
             self.clock.call_later(NOTICE_SECONDS, tpu.power_off)
             api_lag += NOTICE_SECONDS
         else:
@@ -191,6 +195,46 @@ class History:
         self.referee.delay += seconds
         self.controller.slots.down_until = self.clock.now() + seconds
 
+    def part_raises(self, part, error, seconds):
+        """A log that cannot be written excuses nothing."""
+        self.referee.delay += 0 if part == "log" else seconds * 3
+        self.referee.absence += seconds if part == "save" else 0
+        self.edges.break_for(part, error, seconds)
+
+    def lose_the_journal(self):
+        """The task at hand fails, and the teardown has only the plan."""
+        controller = self.controller
+        if len(controller.tasks) > 1:
+            self.referee.cancelled = self.referee.journal_lost = True
+            controller.plan = controller.plan.model_copy(update={"rerun": True})
+            controller.journal = Journal()
+            controller.restart([TEARDOWN])
+
+    def lose_the_tasks(self):
+        """The DAG changes. Only a trigger is told, and it has to see the whole release through."""
+        controller = self.controller
+        if not (controller.tasks and controller.is_deferred):
+            self.time_out_the_run(last_chance=False)
+            return
+        plan, journal, _ = controller.deferrals[-1]
+        self.referee.cancelled = True
+        controller.process.cancel()
+        controller.tasks, controller.is_deferred = [TEARDOWN], False
+        controller.process = self.spawn(self._release_from_the_trigger(plan, journal))
+
+    async def _release_from_the_trigger(self, plan, journal):
+        controller, lease = self.controller, self.controller.lease(plan, journal)
+        try:
+            await lease.ask_release(at_once=True)
+            await lease.reach(Goal.RELEASED)
+        except Death:
+            self.abandoned = True
+        else:
+            controller.journal = lease.journal  # For the referee: nothing is saved.
+            self.referee.run_ended()
+        controller.tasks = []
+        self.clock.stop()
+
     def die(self, downtime, after_steps):
         """With `after_steps` None it dies at once, which is mostly while it waits."""
         self.referee.absence += downtime
@@ -219,7 +263,7 @@ class History:
             self.controller.restart(self.controller.tasks)
 
     def clear(self):
-        self.referee.cancelled = self.abandoned = False
+        self.referee.cancelled = self.referee.journal_lost = self.abandoned = False
         self.controller.start_generation()
 
     def mark_failed(self):

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from tests.simulation import edges
 from tests.simulation.cloud import ERRORS
 from tests.simulation.controller import TASKS
 from tests.simulation.history import History
@@ -17,7 +18,15 @@ from tpuflow.core.journal import Leaked
 
 BOTH = (False, True)
 SPELLS = (MINUTE, 4 * MINUTE, 20 * MINUTE, 100 * MINUTE)
-SHORTAGES = ("stockout", "slow_stockout", "queue", "slow_provisioning", "quota", "quota_for_one")
+SHORTAGES = (
+    "stockout",
+    "slow_stockout",
+    "queue",
+    "slow_provisioning",
+    "quota",
+    "quota_for_one",
+    "denied",
+)
 TRAPS = [
     *product(["create"], ["lost_reply", "late", "conflict"]),
     *product(["delete", "update", "launch"], ["lost_reply"]),
@@ -26,7 +35,7 @@ TRAPS = [
 ]
 # Each fault is a method of `History`, with its weight and the arguments to choose from.
 ON_THE_TPU = {
-    "preempt": (5, [*product(PREEMPTIONS, (0, 45), BOTH)]),
+    "preempt": (5, [*product(PREEMPTIONS, (0, 45), (None, None, 143, 0, 1))]),
     "maintenance": (2, [*product(SPELLS, BOTH)]),
     "reboot_a_worker": (1, [(30,), (5 * MINUTE,)]),
     "silence": (2, [*product(SPELLS, BOTH)]),
@@ -43,11 +52,14 @@ IN_AIRFLOW = {
     "die": (8, [*product((10, 10, 10, 10 * MINUTE, 3 * HOUR), (None, *range(7)))]),
     "old_trigger": (3, [*product((1, 2, 5), BOTH)]),
     "store_down": (1, [(MINUTE,), (48 * HOUR,)]),
+    "part_raises": (8, [*product(edges.PARTS, edges.ERRORS, (1, *SPELLS))]),
 }
 BY_OTHERS = {
     "clear": (4, [()]),
     "mark_failed": (2, [()]),
     "time_out_the_run": (1, [*product(BOTH)]),
+    "lose_the_tasks": (2, [()]),
+    "lose_the_journal": (1, [()]),
     "sweep": (3, [()]),
     "squat": (1, [*product(ZONES, BOTH)]),
     "rival": (2, [*product(SPELLS)]),

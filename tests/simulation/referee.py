@@ -39,6 +39,7 @@ class Referee:
         #: The user no longer wants this generation's job.
         self.cancelled = False
         self.deadline = self.connected_at = 0
+        self.outputs_read, self.failed_collections, self.journal_lost = set(), [], False
         # What has been done to the run, which may excuse a bad outcome.
         self.absence = self.delay = self.losses = 0
 
@@ -76,6 +77,16 @@ class Referee:
         since = self.silent_since.setdefault(tpu, self.now())
         if self.now() - since >= self.controller.plan.budgets.unreachable:
             self.given_up_on.add(tpu)
+
+    def note_own_trouble(self, part, call):
+        """Like silence, it is a reason to give a TPU up only after the stated period."""
+        for tpu in self.history.cloud.tpus.values() if (part, call) == ("workers", "look") else ():
+            self.note_look(tpu, silent=True)
+        if part == "outputs" or (part, call) == ("workers", "collect"):
+            tries, limit = self.failed_collections, self.controller.plan.budgets.collect
+            tries.append(self.now())
+            if len(tries) >= 3 and tries[-1] - tries[0] >= limit:
+                self.given_up_on.update(self.history.cloud.tpus.values())
 
     def created(self, tpu):
         stamp = Stamp.read(tpu.labels)
@@ -127,7 +138,8 @@ class Referee:
         if execution.boots != [machine.boot for machine in tpu.machines]:
             return False
         views = [process.view(now) for process in execution.processes.values()]
-        stalled = all(view.quiet_for >= WORK.stall.timeout for view in views)
+        quiet = [view.state == "running" and view.quiet_for >= WORK.stall.timeout for view in views]
+        stalled = all(quiet)
         return not stalled and all(view.succeeded or view.state == "running" for view in views)
 
     def run_ended(self):
@@ -144,6 +156,8 @@ class Referee:
             set_up = [(e.tpu, e.boots) for e in passed if e.step.kind == "setup"]
             proven = any(e.step.kind == "work" and (e.tpu, e.boots) in set_up for e in passed)
             self.check(proven, "no false green", "no set-up TPU passed on every worker")
+            read = (self.controller.generation, WORK.name) in self.outputs_read
+            self.check(read, "no false green", "the job's outputs were never read")
         if outcome is Outcome.FAILED:
             guilty = any(p.own_fault for e in mine for p in e.processes.values())
             self.check(guilty, "right outcome", "the job was blamed for the TPU's failure")
@@ -174,6 +188,8 @@ class Referee:
             return
         keys = tpu.metadata["ssh-keys"]
         self.check(THEIR_KEY in keys, "no healthy job destroyed", "the owner's key was lost")
+        if self.journal_lost and self.delay:  # Only a sight of our key leads back there.
+            return
         locked = any(machine.locked_by_generation == generation for machine in tpu.machines)
         self.check(not locked, "no leak", "the borrowed TPU is still locked")
         mine = [e for e in self.executions.values() if e.generation == generation and e.tpu is tpu]

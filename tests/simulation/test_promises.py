@@ -27,7 +27,7 @@ def test_the_controller_may_die_between_any_two_steps(places):
         if places == "borrowed":
             history.maintenance(seconds=60, reboots=True)
         else:
-            history.preempt("default", api_lag=45, notice=False)
+            history.preempt("default", api_lag=45, notice=None)
         progress = history.finish()
         history.clock.shut_down()
         assert (progress.ended.outcome, progress.preemptions) == ("passed", 1)

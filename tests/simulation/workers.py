@@ -21,17 +21,21 @@ class Process:
     #: The job itself is to blame for a bad end.
     own_fault: bool = False
     quiet_since: float = math.inf
+    #: The VM's shutdown ended it, whatever its exit code says.
+    signalled: bool = False
 
-    def end(self, at, code):
+    def end(self, at, code, signalled=False):
         if at < self.ends_at:
-            self.ends_at, self.code, self.own_fault = at, code, False
+            self.ends_at, self.code, self.own_fault, self.signalled = at, code, False, signalled
 
     def view(self, now):
         if now < self.ends_at:
             return RunView(RunState.RUNNING, quiet_for=max(0, now - self.quiet_since))
         if self.code is None:
             return RunView(RunState.VANISHED)
-        return RunView(RunState.EXITED, self.code, self.ends_at)
+        return RunView(
+            RunState.EXITED, self.code, self.ends_at, now - self.ends_at, signalled=self.signalled
+        )
 
 
 @dataclass
@@ -46,7 +50,9 @@ class Execution:
     collected: bool = False
 
     def passed(self, now):
-        ended_well = [each.view(now).succeeded for each in self.processes.values()]
+        ended_well = [
+            each.view(now).succeeded and not each.signalled for each in self.processes.values()
+        ]
         return len(ended_well) == len(self.tpu.machines) and all(ended_well)
 
     def is_running(self, now):
@@ -65,9 +71,9 @@ class Machine:
     locked_by_generation: int | None = None
     rival_until: float = 0
 
-    def end_all(self, at, code):
+    def end_all(self, at, code, signalled=False):
         for process in self.runs.values():
-            process.end(at, code)
+            process.end(at, code, signalled)
 
     def reboot(self, now, seconds):
         self.end_all(now, None)

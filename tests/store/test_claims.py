@@ -23,7 +23,7 @@ print(json.dumps([store.pins.pin("image", me), won]))
 def test_a_full_key_refuses_until_a_slot_is_given_back(store):
     claims = store.claims
     assert [claims.take("k", holder, 2, 100, 0) for holder in "abc"] == [True, True, False]
-    assert [claims.is_free("k", holder, 2, 0) for holder in "ac"] == [True, False]
+    assert [claims.keys_held_by(holder) for holder in "ac"] == [["k"], []]
     assert Store(store.database, "emulator").claims.take("k", "c", 2, 100, 0)
     claims.give_back("k", "a")
     claims.give_back("k", "a")

@@ -27,6 +27,8 @@ def compact(journal: j.Journal, most: int = MOST_EVENTS) -> j.Journal:
         proven=then.proven,
         restarted_after=tuple(then.restarted_after[-MOST_RESTARTS:]),
         refusals=tuple((r.place, r.fault, r.at) for r in then.refusals[-REPEATS:]),
+        queued_since=then.queued_since,
+        last_loss=then.last_loss,
     )
     held = _still_in_force(old[old.index(then.hold.request) :]) if then.hold else []
     return journal.model_copy(update={"events": (old[0], *held, summary, *recent)})

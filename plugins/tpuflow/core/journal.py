@@ -173,6 +173,14 @@ class Abandoned(BaseEvent):
     ran_unseen: bool = False
 
 
+class Revisited(BaseEvent):
+    """A borrowed TPU that this journal does not hold still has our key, and is cleaned up."""
+
+    kind: Literal["revisited"] = "revisited"
+    request: Requested
+    ready: Ready
+
+
 class Vacated(BaseEvent):
     """Nothing of ours runs on the borrowed TPU, and its lock is free."""
 
@@ -229,6 +237,8 @@ class Summarised(BaseEvent):
     restarted_after: tuple[float, ...]
     #: The place, the fault and the time of each.
     refusals: tuple[tuple[int, Fault, float], ...]
+    queued_since: float | None = None
+    last_loss: str = ""
 
 
 Event = Annotated[
@@ -254,6 +264,7 @@ Event = Annotated[
     | Restarted
     | Interrupted
     | Abandoned
+    | Revisited
     | Vacated
     | Postponed
     | Removed

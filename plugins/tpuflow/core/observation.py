@@ -100,6 +100,8 @@ class RunView:
     #: The last lines of the log, once it has ended badly.
     tail: str = ""
     disk_full: bool = False
+    #: Its supervisor got SIGTERM or SIGHUP, as every process does when a VM shuts down.
+    signalled: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -146,3 +148,7 @@ class Observation:
     #: With no request open: for how long a place has denied us a look.
     doubt: float = 0
     slot_free: bool = False
+    #: The leases that keep us waiting for one.
+    slot_holders: tuple[str, ...] = ()
+    #: With no request open: the borrowed places whose TPU still has our SSH key.
+    with_our_key: tuple[int, ...] = ()

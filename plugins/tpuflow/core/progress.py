@@ -95,6 +95,8 @@ class Progress:
         self.attempt = 1
         self.preemptions = 0
         self.last_loss = ""
+        #: The places that have lost us a TPU, the latest last.
+        self.lost_in: list[int] = []
         self.ever_prepared = False
         #: The cloud has served this very spec before.
         self.proven = False
@@ -284,6 +286,8 @@ class Progress:
         if event.fault.kind is FaultKind.PREEMPTED:
             self._count_loss(event)
             self.held.boot.run = None
+            place = self.held.place
+            self.lost_in = [*(other for other in self.lost_in if other != place), place]
         else:
             self.refusals.append(Refusal(self.held.place, event.fault, event.at))
 
@@ -307,6 +311,13 @@ class Progress:
         self.preemptions, self.proven = event.preemptions, event.proven
         self.restarted_after = list(event.restarted_after)
         self.refusals = [Refusal(*refusal) for refusal in event.refusals]
+        self.last_loss = event.last_loss or self.last_loss
+        if event.queued_since is not None:
+            self.queued_since = event.queued_since
+
+    @apply.register
+    def _revisited(self, event: j.Revisited) -> None:
+        self.hold = Hold(event.request, expires_at=None, ready=event.ready, ever_connected=True)
 
     @apply.register
     def _vacated(self, event: j.Vacated) -> None:

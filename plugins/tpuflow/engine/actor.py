@@ -7,13 +7,14 @@ from functools import singledispatchmethod
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core import journal as j
 from tpuflow.core.durations import DAY
-from tpuflow.core.errors import StepRefused, TryAgain
+from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
 from tpuflow.core.lifecycle import Situation
 from tpuflow.core.lifecycle import actions as a
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Run
 from tpuflow.engine.observer import Observer
+from tpuflow.engine.trouble import as_try_again
 from tpuflow.remote import Crew, LeaseKey, with_key, without_key, wrap_startup_script
 
 #: How long after a step's deadline the workers stop it by themselves, if we have not.
@@ -173,20 +174,29 @@ class Actor:
 
     @act.register
     async def _stop(self, action: a.Stop, s: Situation) -> None:
-        """Workers that cannot be reached are cleared later: by the next launch, or at release."""
-        run, crew = s.progress.running, self.observer.crew
-        missed = await crew.stop(run.id(self.plan.generation), run.step) if crew else ()
-        where = f", but not on workers {list(missed)}" if missed else ""
-        message = f"stopped {run.step.name}{where}" if crew else ""
+        message = await self.stop(s.progress.running)
         await self.record(j.StepStopped(at=self.world.now(), message=message))
+
+    async def stop(self, run: Run) -> str:
+        """Workers that cannot be reached are cleared later: by the next launch, or at release."""
+        if (crew := self.observer.crew) is None:
+            return ""
+        try:
+            with as_try_again():
+                missed = await crew.stop(run.id(self.plan.generation), run.step)
+        except TryAgain as error:
+            return f"could not stop {run.step.name}: {error}"
+        where = f", but not on workers {list(missed)}" if missed else ""
+        return f"stopped {run.step.name}{where}"
 
     @act.register
     async def _collect(self, action: a.Collect, s: Situation) -> None:
         run = s.progress.running
         readings, address = Readings(), None
         try:
-            readings, address = await self._save_outputs(run, action.outcome is Outcome.PASSED)
-        except (TryAgain, OSError) as error:
+            with as_try_again():
+                readings, address = await self._save_outputs(run, action.outcome is Outcome.PASSED)
+        except TpuflowError as error:
             trouble = f"its outputs could not be saved: {error}"
             if action.outcome is Outcome.PASSED:
                 await self.record(j.Uncollected(at=self.world.now(), message=trouble))

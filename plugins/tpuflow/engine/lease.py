@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Self
 
-from tpuflow.core.errors import StepRefused, TryAgain
+from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
 from tpuflow.core.journal import (
     Ended,
     Event,
     Journal,
+    Leaked,
     ReleaseAsked,
+    Released,
     StepEnded,
     StepFailing,
     StepStarted,
@@ -22,17 +24,24 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.core.steps import Step
 from tpuflow.engine.actor import Actor
-from tpuflow.engine.observer import Memory, Observer
+from tpuflow.engine.memory import Memory
+from tpuflow.engine.observer import Observer
+from tpuflow.engine.trouble import as_try_again, describe
 from tpuflow.engine.world import World
 
 #: Things that have just been started are looked at sooner than the poll interval.
 FIRST_PAUSE = 0.25
 
 
+class JournalNotSaved(TpuflowError):
+    """The caller has to start again from the last journal that was saved."""
+
+
 class Lease:
     """Drives one lease towards a goal, from whatever state its journal describes.
 
-    :param save: Stores the journal durably. It is called before anything that depends on it.
+    :param save: Stores the journal durably. It is called before anything that depends on it. A
+        release goes ahead even if that fails.
     """
 
     def __init__(
@@ -48,6 +57,7 @@ class Lease:
         self.observer = Observer(plan, world, memory or Memory())
         self._actor = Actor(self.observer, self.record)
         self._waiting_for = ""
+        self._releasing = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -61,15 +71,29 @@ class Lease:
 
     async def record(self, event: Event) -> None:
         journal = self.journal.with_event(event)
-        self._save(journal)
+        try:
+            self._store(journal)
+        except JournalNotSaved as error:
+            # The last event must be saved, or the lease would be taken for leaked.
+            if not self._releasing or isinstance(event, Released | Leaked):
+                raise
+            self.world.say(f"releasing all the same: {error}")
         self.progress.journal = journal
         self.progress.apply(event)
         if _is_news(event):
             self.world.say(event.message)
 
+    def _store(self, journal: Journal) -> None:
+        try:
+            self._save(journal)
+        except TpuflowError:
+            raise
+        except Exception as error:
+            raise JournalNotSaved(f"The journal could not be saved: {describe(error)}") from error
+
     def add_step(self, step: Step) -> None:
         journal = self.journal.with_step(step)
-        self._save(journal)
+        self._store(journal)
         self.progress.journal = journal
 
     async def ask_release(self, *, at_once: bool = False) -> None:
@@ -77,6 +101,7 @@ class Lease:
 
         :param at_once: Do not keep the TPU, as `keep_on_failure` would.
         """
+        self._releasing = True
         await self.record(ReleaseAsked(at=self.world.now(), at_once=at_once))
 
     async def reach(self, goal: Goal) -> None:
@@ -86,6 +111,7 @@ class Lease:
 
     async def advance(self, goal: Goal) -> bool:
         """Act until there is nothing to do but wait. Return whether the goal is reached."""
+        self._releasing |= goal is Goal.RELEASED
         while True:
             action, situation = await self._decide(goal)
             if isinstance(action, Done | Wait):
@@ -108,7 +134,8 @@ class Lease:
 
     async def _act(self, action: Action, situation: Situation) -> bool:
         try:
-            await self._actor.act(action, situation)
+            with as_try_again():
+                await self._actor.act(action, situation)
         except (TryAgain, StepRefused) as error:  # The deadlines bound both.
             self.world.say(f"will try again: {error}")
             await self.world.sleep(min(self.world.settings.poll_interval, 1))
@@ -134,8 +161,8 @@ class Lease:
         """Stop the running step without touching the journal, for a task that was cancelled."""
         run = self.progress.run
         await self.observer.observe(self.progress, direct=True)
-        if run and self.observer.crew:
-            await self.observer.crew.stop(run.id(self.plan.generation), run.step)
+        if run:
+            await self._actor.stop(run)
 
     async def look_for_loss(self) -> str | None:
         """Ask the API alone whether a TPU that was READY has been lost, and how."""

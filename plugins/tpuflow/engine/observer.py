@@ -1,10 +1,9 @@
 """Looking at a lease's TPU and workers. Nothing here changes either."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-
-from pydantic import BaseModel
 
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
@@ -15,12 +14,14 @@ from tpuflow.core.observation import (
     RunState,
     Sighting,
     Trouble,
-    Worker,
     WorkerView,
 )
-from tpuflow.core.plan import Plan
+from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.progress import Hold, Progress
+from tpuflow.engine.host_keys import HostKeys
 from tpuflow.engine.logins import sight_os_login
+from tpuflow.engine.memory import Memory
+from tpuflow.engine.trouble import as_try_again
 from tpuflow.engine.world import World
 from tpuflow.remote import Crew, LeaseKey, has_key
 
@@ -30,23 +31,12 @@ LONGEST_GAP_IN_WATCHING = 3 * MINUTE
 LONGEST_WITHOUT_A_READ = 10 * MINUTE
 
 
-class Memory(BaseModel):
-    """What one watcher hands to the next. Losing it costs nothing but time. A stored format."""
-
-    run: str | None = None
-    offsets: dict[int, int] = {}
-    doubt: float = 0
-    #: What the API has said while the doubt lasted. None when there is no doubt.
-    doubt_in: Phase | None = None
-    looked_at: float = 0
-
-
 class Observer:
     def __init__(self, plan: Plan, world: World, memory: Memory) -> None:
         self.plan, self.world, self.memory = plan, world, memory
         self.crew: Crew | None = None
         self._crew_is_for: object = None
-        self._doubts_host_keys = False
+        self._host_keys = HostKeys(plan, world, memory)
         self._read_at = world.now()
         self._last_seen = Observation()
 
@@ -59,7 +49,8 @@ class Observer:
     async def close(self) -> None:
         crew, self.crew, self._crew_is_for = self.crew, None, None
         if crew:
-            await crew.close()
+            with suppress(TryAgain), as_try_again():
+                await crew.close()
 
     async def observe(self, progress: Progress, *, direct: bool) -> Observation:
         """With `direct`, the cloud's part comes from reads that are safe to act on."""
@@ -71,8 +62,9 @@ class Observer:
         hold, run, seen = progress.hold, progress.run, self._last_seen
         running = [view.index for view in seen.workers if view.run.state is RunState.RUNNING]
         if run and running and self.crew:  # A step cannot pass before any one worker has ended.
-            await self.crew.await_end(run.id(self.plan.generation), running[0], seconds)
-            return
+            with suppress(TryAgain), as_try_again():
+                await self.crew.await_end(run.id(self.plan.generation), running[0], seconds)
+                return
         nearly_ready = any(tpu.phase is Phase.PROVISIONING for tpu in seen.tpus.values())
         if nearly_ready and hold and not hold.ready:
             seconds = min(seconds, self.world.settings.poll_interval / 2)
@@ -95,8 +87,9 @@ class Observer:
         seen = Observation(workers=workers, doubt=self.memory.doubt)
         if self.key:
             project = self.plan.places[hold.place].project
-            key = await sight_os_login(self.world, project, hold, tpu, workers, self.key.public)
-            seen = replace(seen, os_login=key)
+            with suppress(TryAgain), as_try_again():
+                key = await sight_os_login(self.world, project, hold, tpu, workers, self.key.public)
+                seen = replace(seen, os_login=key)
         return self._with_sighting(seen, hold, tpu)
 
     async def confirm(self, progress: Progress, seen: Observation) -> Observation:
@@ -106,24 +99,37 @@ class Observer:
         return self._with_sighting(seen, progress.hold, await self.sight(progress.hold, True))
 
     def _with_sighting(self, seen: Observation, hold: Hold, tpu: Sighting) -> Observation:
-        keys = tpu.metadata.get("ssh-keys", "")
-        installed = not (tpu.uid and self.key) or has_key(keys, self.key.public)
+        installed = not (tpu.uid and self.key) or self._has_our_key(tpu)
         return replace(seen, tpus={hold.place: tpu}, key_installed=installed)
 
+    def _has_our_key(self, tpu: Sighting) -> bool:
+        return self.key is not None and has_key(tpu.metadata.get("ssh-keys", ""), self.key.public)
+
     async def _observe_unplaced(self, progress: Progress, direct: bool) -> Observation:
-        plan, tpus, slot_free = self.plan, {}, False
+        plan, tpus = self.plan, {}
         if plan.rerun and not progress.surveyed:
-            owned = [index for index, place in enumerate(plan.places) if not place.borrowed]
-            reads = (self._sight_place(index, direct) for index in owned)
-            tpus = dict(zip(owned, await asyncio.gather(*reads), strict=True))
-        if plan.limit and not (progress.admitted or progress.ended):
-            try:
-                slots = self.world.slots(self.world.settings)
-                slot_free = await slots.is_free(plan.limit, plan.name, self.world.now())
-            except TryAgain as error:
-                self.world.say(f"cannot tell whether a slot is free: {error}")
+            places = enumerate(plan.places)
+            asked = [i for i, place in places if progress.release_asked or not place.borrowed]
+            reads = (self._sight_place(index, direct) for index in asked)
+            tpus = dict(zip(asked, await asyncio.gather(*reads), strict=True))
         self._count_doubt(any(tpu.is_denied for tpu in tpus.values()), Phase.UNKNOWN)
-        return Observation(tpus, doubt=self.memory.doubt, slot_free=slot_free)
+        usable = (i for i, tpu in tpus.items() if tpu.workers and tpu.phase not in GONE)
+        keyed = tuple(i for i in usable if plan.places[i].borrowed and self._has_our_key(tpus[i]))
+        seen = Observation(tpus, doubt=self.memory.doubt, with_our_key=keyed)
+        if plan.limit and not (progress.admitted or progress.ended):
+            return await self._with_slots(seen, plan.limit)
+        return seen
+
+    async def _with_slots(self, seen: Observation, limit: Limit) -> Observation:
+        slots = self.world.slots(self.world.settings)
+        try:
+            with as_try_again():
+                holders = await slots.holders(limit, self.world.now())
+        except TryAgain as error:
+            self.world.say(f"cannot tell whether a slot is free: {error}")
+            return seen
+        free = self.plan.name in holders or len(holders) < limit.count
+        return replace(seen, slot_free=free, slot_holders=tuple(holders))
 
     async def sight(self, hold: Hold, direct: bool) -> Sighting:
         operation = hold.accepted.operation if hold.accepted and not hold.ready else None
@@ -135,6 +141,13 @@ class Observer:
     async def _sight_place(
         self, index: int, direct: bool, operation: str | None = None
     ) -> Sighting:
+        try:
+            with as_try_again():
+                return await self._read_place(index, direct, operation)
+        except TryAgain as error:
+            return Sighting(Phase.UNKNOWN, f"unknown ({error})")
+
+    async def _read_place(self, index: int, direct: bool, operation: str | None) -> Sighting:
         place, name = self.plan.places[index], self.plan.tpu_name(index)
         if not direct and self.world.now() - self._read_at < LONGEST_WITHOUT_A_READ:
             listed = await self.world.cloud.glance(place, name)
@@ -172,13 +185,17 @@ class Observer:
         return tpu, look.result()
 
     async def _look(self, progress: Progress, tpu: Sighting) -> tuple[WorkerView, ...]:
-        hold, run = progress.held, progress.run
-        assert hold.ready
+        ready = progress.held.ready
+        assert ready
         try:
-            crew = await self._crew_for(hold, tpu)
+            with as_try_again():
+                return await self._ask_workers(progress, tpu)
         except TryAgain as error:
-            detail = f"its host key could not be read ({error})"
-            return tuple(WorkerView(w.index, Trouble.NO_ANSWER, detail) for w in hold.ready.workers)
+            return tuple(WorkerView(w.index, Trouble.NO_ANSWER, str(error)) for w in ready.workers)
+
+    async def _ask_workers(self, progress: Progress, tpu: Sighting) -> tuple[WorkerView, ...]:
+        hold, run = progress.held, progress.run
+        crew = await self._crew_for(hold, tpu)
         run_id = run.id(self.plan.generation) if run else None
         log = run_id or (self.memory.run if hold.boot.prepared else f"boot-{hold.boot.since}")
         if log != self.memory.run:
@@ -190,16 +207,16 @@ class Observer:
             self.memory.offsets = look.offsets
             if look.lines:
                 self.world.say("\n".join(look.lines))
-        self._doubts_host_keys = any(view.trouble is Trouble.WRONG_HOST_KEY for view in look.views)
+        self._host_keys.note(look.views)
         return look.views
 
     async def _crew_for(self, hold: Hold, tpu: Sighting) -> Crew:
         assert hold.ready
         subject = (tpu.uid, tpu.workers, tpu.maintenance, hold.user, len(hold.ready.workers))
         unchanged = subject == self._crew_is_for or not tpu.workers
-        if self.crew and unchanged and not self._doubts_host_keys:
+        if self.crew and unchanged and not self._host_keys.in_doubt:
             return self.crew
-        workers = await self._identified_workers(hold, tpu)
+        workers = await self._host_keys.workers(hold, tpu)
         await self.close()
         place = self.plan.places[hold.place]
         self._crew_is_for = subject
@@ -215,25 +232,6 @@ class Observer:
             created=not (place.borrowed or hold.is_adopted),
         )
         return self.crew
-
-    async def _identified_workers(self, hold: Hold, tpu: Sighting) -> list[Worker]:
-        """Trust the cloud's word on host keys, else those pinned since the last maintenance."""
-        assert hold.ready
-        connected = hold.boot.connected
-        known = (connected or hold.ready).workers
-        # A node that lists only some of its workers must not pass on their word alone.
-        current = tpu.workers if len(tpu.workers) == len(known) else known
-        pinned = None
-        if connected and tpu.maintenance in ("", connected.maintenance):
-            pinned = [
-                now.model_copy(update={"host_keys": then.host_keys, "hostname": then.hostname})
-                for now, then in zip(current, connected.workers, strict=False)
-            ]
-            if not self._doubts_host_keys and all(worker.hostname for worker in pinned):
-                return pinned
-        place, name = self.plan.places[hold.place], self.plan.tpu_name(hold.place)
-        identified = await self.world.cloud.identify(place, name, current)
-        return pinned if pinned and not all(w.host_keys for w in identified) else identified
 
     def _count_doubt(self, in_doubt: bool, phase: Phase | None) -> None:
         """Only time between two looks that had the same doubt counts. With no phase, none does."""

@@ -20,8 +20,8 @@ class Slots:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    async def is_free(self, limit: Limit, holder: str, now: float) -> bool:
-        return await self._ask(lambda claims: claims.is_free(limit.key, holder, limit.count, now))
+    async def holders(self, limit: Limit, now: float) -> list[str]:
+        return await self._ask(lambda claims: claims.holders(limit.key, now))
 
     async def take(self, limit: Limit, holder: str, until: float | None, now: float) -> bool:
         """Taking a slot again renews it."""

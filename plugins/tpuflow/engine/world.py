@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -63,7 +64,7 @@ class World:
     settings: Settings
     cloud: Provisioner
     #: Takes what people should read: events, reasons to wait, the job's output.
-    say: Callable[[str], None]
+    log: Callable[[str], None]
     #: Raises `StepRefused` for a secret that is missing.
     reveal: Callable[[Secret], str] = secret_from_environment
     crew: Callable[..., Crew] = Crew
@@ -71,3 +72,8 @@ class World:
     outputs: Callable[[Settings], Outputs] = Outputs
     now: Callable[[], float] = time.time
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+
+    def say(self, text: str) -> None:
+        """Whether anyone can read the log decides nothing."""
+        with suppress(Exception):
+            self.log(text)

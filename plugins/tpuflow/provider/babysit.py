@@ -215,7 +215,7 @@ async def _open_sitter(
     hook: TpuHook, state: dict[str, Any], say: Callable[[str], None]
 ) -> AsyncIterator["Babysitter"]:
     from tpuflow.engine.babysitter.sitter import open_watch
-    from tpuflow.engine.observer import Memory
+    from tpuflow.engine.memory import Memory
     from tpuflow.provider.worlds import open_world
 
     memory = Memory.model_validate_json(state["memory"])

@@ -9,7 +9,7 @@ from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.engine.lease import Lease
-from tpuflow.engine.observer import Memory
+from tpuflow.engine.memory import Memory
 from tpuflow.engine.world import World
 from tpuflow.provider.hook import TpuHook
 

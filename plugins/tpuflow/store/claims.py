@@ -45,14 +45,14 @@ class Claims:
         except sa.exc.IntegrityError:  # Another process took a slot for the same holder.
             return False
 
-    def is_free(self, key: str, holder: str, limit: int, now: float) -> bool:
-        """Whether `take` would succeed just now."""
-        holders = self.holders(key, now)
-        return holder in holders or len(holders) < limit
-
     def give_back(self, key: str, holder: str) -> None:
         with self._database.write() as connection:
             connection.execute(sa.delete(claims).where(self._rows(key), claims.c.holder == holder))
+
+    def keys_held_by(self, holder: str) -> list[str]:
+        mine = (claims.c.realm == self._realm, claims.c.holder == holder)
+        with self._database.read() as connection:
+            return list(connection.scalars(sa.select(claims.c.key).where(*mine)))
 
     def holders(self, key: str, now: float) -> list[str]:
         return sorted(self._live(key, now).values())

@@ -3,13 +3,11 @@
 from tpuflow.core.durations import format_duration
 from tpuflow.core.journal import Requested
 from tpuflow.core.lifecycle.actions import Action, Record, TakeSlot, Wait
+from tpuflow.core.lifecycle.places import REFUSED, in_order, open_places
 from tpuflow.core.lifecycle.removal import describe_unclear_places, survey
 from tpuflow.core.lifecycle.situation import Situation, after
-from tpuflow.core.outcomes import FaultKind, Outcome
-from tpuflow.core.progress import Refusal
+from tpuflow.core.outcomes import Fault, FaultKind, Outcome
 
-PERMANENT = {FaultKind.DENIED, FaultKind.INVALID}
-RULES_OUT_A_PLACE = {FaultKind.WRONG_PLACE, FaultKind.QUOTA_TOO_SMALL}
 TRIES_AFTER_INTERNAL_ERRORS = 3
 
 
@@ -57,50 +55,45 @@ def _wait_for_a_slot(s: Situation) -> Action:
     full = f"the suite holds its limit of {s.plan.limit.count} TPUs"
     if s.past(after(s.progress.began_at, s.budgets.admission)):
         return s.end(Outcome.NO_CAPACITY, f"{full}, and none came free")
-    return Wait(f"for a turn: {full}")
+    if not s.seen.slot_holders:
+        return Wait("for a turn: the results database does not answer")
+    return Wait(
+        f"for a turn: {full}, for {', '.join(s.seen.slot_holders)}.\n"
+        "If one's run has died, this frees its TPU and its turn: tpuflow release NAME"
+    )
 
 
 def reason_to_stop_asking(s: Situation) -> Action | None:
-    refusals = _binding_refusals(s)
-    if refusals and refusals[-1].fault.kind in PERMANENT:
-        return s.end(Outcome.ERROR, f"the request was refused: {refusals[-1].fault.message}")
-    if not _open_places(s):
+    if not open_places(s):
+        if all(fault.kind in REFUSED for fault in _latest_faults(s).values()):
+            return _give_up(s, "the request was refused")
         return _give_up(s, "no place can serve the request")
     if s.past(s.queue_deadline):
         return _give_up(s, f"no TPU within {format_duration(s.budgets.queue or 0)}")
     return None
 
 
-def _binding_refusals(s: Situation) -> list[Refusal]:
-    """With no deadline, a quota may yet be raised, and what has worked before may work again."""
-    refusals = s.progress.refusals
-    if s.budgets.queue is not None:
-        return refusals
-    return [] if s.progress.proven else [r for r in refusals if not r.fault.kind.is_quota]
-
-
-def _open_places(s: Situation) -> list[int]:
-    closed = {r.place for r in _binding_refusals(s) if r.fault.kind in RULES_OUT_A_PLACE}
-    return [place for place in range(len(s.plan.places)) if place not in closed]
+def _latest_faults(s: Situation) -> dict[int, Fault]:
+    return {refusal.place: refusal.fault for refusal in s.progress.refusals}
 
 
 def _next_place(s: Situation) -> tuple[int, float]:
     """Go down the list at once; pause before going round again."""
-    places, refusals = _open_places(s), s.progress.refusals
+    order, places, refusals = in_order(s), open_places(s), s.progress.refusals
     if not refusals:
         return places[0], s.now
     last = refusals[-1]
     here = [refusal.fault.kind for refusal in refusals if refusal.place == last.place]
     if last.fault.kind is FaultKind.INTERNAL and len(here) < TRIES_AFTER_INTERNAL_ERRORS:
         return last.place, s.now
-    if later := [place for place in places if place > last.place]:
+    if later := [place for place in places if order.index(place) > order.index(last.place)]:
         return later[0], s.now
     first = s.budgets.quota_backoff if last.fault.kind.is_quota else s.budgets.backoff
     return places[0], last.at + min(first * 2 ** min(len(here) - 1, 10), s.budgets.longest_backoff)
 
 
 def _give_up(s: Situation, headline: str) -> Action:
-    latest = {refusal.place: refusal.fault for refusal in s.progress.refusals}
+    latest = _latest_faults(s)
     kinds = {fault.kind for fault in latest.values()}
     if FaultKind.NO_CAPACITY in kinds:
         outcome = Outcome.NO_CAPACITY

@@ -1,7 +1,17 @@
 """Giving back. It is done only when a direct read confirms it."""
 
 from tpuflow.core.durations import HOUR, format_duration
-from tpuflow.core.journal import Leaked, Postponed, Released, Removed, Revoked, Surveyed
+from tpuflow.core.journal import (
+    Leaked,
+    Postponed,
+    Ready,
+    Released,
+    Removed,
+    Requested,
+    Revisited,
+    Revoked,
+    Surveyed,
+)
 from tpuflow.core.lifecycle.actions import (
     Action,
     Close,
@@ -46,7 +56,7 @@ def wind_down(s: Situation) -> Action:
 def _let_go(s: Situation) -> Action:
     if s.progress.hold is None:
         if s.plan.rerun and not s.progress.surveyed:
-            return survey(s)
+            return _find_what_was_left(s)
         return _leave_os_login(s) if s.progress.os_login_project else Close()
     run = s.progress.run
     if run and not run.stopped and not evidence_of_loss(s):
@@ -159,6 +169,32 @@ def _hand_back(s: Situation) -> Action:
     if s.seen.key_installed:
         return s.paced("revoke", Revoke())
     return Record(Removed(at=s.now, message=f"handed {s.name} back"))
+
+
+def _find_what_was_left(s: Situation) -> Action:
+    """By an earlier generation, or by this one if its journal is lost."""
+    action, progress = survey(s), s.progress
+    if not (isinstance(action, Record) and progress.release_asked):
+        return action
+    if s.seen.with_our_key:
+        return _revisit(s, s.seen.with_our_key[0])
+    may_create = any(not place.borrowed for place in s.plan.places)
+    unaccounted = may_create and not (progress.is_whole or progress.tried_to_delete)
+    if unaccounted and not s.past(progress.began_at + s.budgets.late_create):
+        return Wait("in case a create call of the lost journal still takes effect")
+    return action
+
+
+def _revisit(s: Situation, place: int) -> Action:
+    tpu, zone = s.sighting(place), s.plan.places[place].zone
+    return Record(
+        Revisited(
+            at=s.now,
+            request=Requested(at=s.now, place=place, zone=zone, number=s.progress.requests),
+            ready=Ready(at=s.now, uid=tpu.uid, accelerator=tpu.accelerator, workers=tpu.workers),
+            message=f"cleaning up what this run left on {s.plan.tpu_name(place)}",
+        )
+    )
 
 
 def survey(s: Situation) -> Action:

@@ -3,9 +3,10 @@
 from tpuflow.core.durations import format_duration
 from tpuflow.core.journal import Accepted, Ready
 from tpuflow.core.lifecycle.actions import Action, Create, Delete, Done, Goal, Record, Wait
+from tpuflow.core.lifecycle.places import move_on_or_fail
 from tpuflow.core.lifecycle.situation import Situation, Whose
 from tpuflow.core.observation import Phase
-from tpuflow.core.outcomes import FaultKind, Outcome
+from tpuflow.core.outcomes import FaultKind
 
 #: The same place is asked again after these.
 PASSING = {FaultKind.RATE_LIMITED, FaultKind.EXISTS, FaultKind.WRONG_STATE}
@@ -97,7 +98,7 @@ def _find_borrowed(s: Situation) -> Action:
 def _arrive(s: Situation) -> Action:
     tpu = s.tpu
     if not tpu.workers:
-        return s.end(Outcome.ERROR, f"{s.name} is READY but lists no workers")
+        return move_on_or_fail(s, f"{s.name} is READY but lists no workers")
     count = f"{len(tpu.workers)} worker{'s' * (len(tpu.workers) > 1)}"
     return Record(
         Ready(

@@ -7,12 +7,14 @@ from tpuflow.core.accelerators import find_accelerator
 from tpuflow.core.durations import HOUR, format_duration
 from tpuflow.core.journal import Connected, Interrupted, Prepared, Relisted
 from tpuflow.core.lifecycle.actions import Action, Grant, Lock, Record, Reset, Wait
+from tpuflow.core.lifecycle.places import move_on_or_fail
 from tpuflow.core.lifecycle.situation import Situation, Whose, after
 from tpuflow.core.lifecycle.watch import await_startup_script
 from tpuflow.core.lifecycle.work import (
     LONGEST_WAIT_FOR_THE_API,
     describe_failure,
     describe_silence,
+    is_stalled,
     work,
 )
 from tpuflow.core.observation import Phase, RunState, Trouble
@@ -118,17 +120,33 @@ def _connect(s: Situation) -> Action:
     elif s.lacks_key:
         cause = "our SSH key could not be added to its metadata (this needs tpu.nodes.update)"
     limit = format_duration(s.budgets.connect or 0)
-    return s.end(Outcome.ERROR, f"could not log in to every worker within {limit}: {cause}")
+    return move_on_or_fail(s, f"could not log in to every worker within {limit}: {cause}")
 
 
 def _end_of_doubt(s: Situation) -> Action | None:
     if s.tpu.phase in OUT_OF_SERVICE and s.seen.doubt >= s.budgets.repair:
         return s.lose(f"{s.tpu.detail} for {format_duration(s.budgets.repair)}")
-    limit = s.budgets.unreachable
-    if s.tpu.phase is Phase.READY and s.silent and limit is not None and s.seen.doubt >= limit:
-        silence = describe_silence(s.silent)
+    if s.tpu.phase is not Phase.READY or not s.silent:
+        return None
+    limit, silence = s.budgets.unreachable, describe_silence(s.silent)
+    if limit is not None and s.seen.doubt >= limit:
         return s.end(Outcome.ERROR, f"no contact for {format_duration(limit)}: {silence}")
+    if s.plan.watch and s.seen.doubt >= s.budgets.repair and _job_is_held_up(s):
+        return s.lose(f"the job is stuck, and for {format_duration(s.budgets.repair)} {silence}")
     return None
+
+
+def _job_is_held_up(s: Situation) -> bool:
+    """Only workers that answer can show it. If none does, the fault may be our network's."""
+    assert s.plan.watch
+    answering, run = [view for view in s.seen.workers if not view.trouble], s.progress.run
+    if not answering or s.is_endless:
+        return False
+    if run:
+        dead = run.failing or not run.launched or _interruption(s)
+        return bool(dead) or is_stalled(s, run, answering)
+    # Until we have been on every worker, these may be busy with work that we cannot see.
+    return s.hold.boot.prepared or not (s.hold.is_adopted or s.plan.watch.startup_is_job)
 
 
 def _interruption(s: Situation) -> str | None:
@@ -159,9 +177,11 @@ def _lock(s: Situation) -> Action:
             return s.abandon(FaultKind.NO_CAPACITY, f"{s.name} could not be locked (see the log)")
         return Lock(until=s.plan.expiry(s.now))
     cause = f"in use by {holder}" if holder else describe_silence(s.silent)
+    command = f"tpuflow release {s.name} --zone {s.place.zone} --project {s.place.project}"
     if s.past(s.place_deadline):
         return s.abandon(FaultKind.NO_CAPACITY, f"{s.name} is still {cause}")
-    return Wait(f"for a turn on {s.name}: {cause}")
+    advice = f".\nIf that run has died, this frees the TPU: {command}" if holder else ""
+    return Wait(f"for a turn on {s.name}: {cause}{advice}")
 
 
 def _await_startup_script(s: Situation) -> Action:

@@ -16,6 +16,9 @@ from tpuflow.core.steps import Step
 SHUTDOWN_EXIT_CODES = {143, 129}
 LONGEST_WAIT_FOR_THE_API = 15 * MINUTE
 FEWEST_TRIES_TO_COLLECT = 3
+#: How long a babysat job's workers must outlive it: 1% of its time, within these bounds. The
+#: longest is the notice that Google gives a process before maintenance.
+SHORTEST_WAIT_AFTER_A_JOB, LONGEST_WAIT_AFTER_A_JOB = 10, 5 * MINUTE
 
 
 def work(s: Situation) -> Action:
@@ -37,6 +40,10 @@ def _start(s: Situation, step: Step) -> Action:
     count = len(s.seen.workers)
     if step.workers and max(step.workers) >= count:
         return s.end(Outcome.ERROR, f"there is no worker {max(step.workers)} among {count}")
+    deadline = _deadline(s, step, started_at=s.now)
+    if deadline and s.runs_out_at and deadline > s.runs_out_at:
+        # After a long outage. Letting go now is better than stopping a healthy job half way.
+        return s.lose(f"it expires too soon for {step.name} to have its full time")
     attempt = s.progress.attempt
     again = f" (attempt {attempt})" if attempt > 1 else ""
     message = f"starting {step.name}{again}"
@@ -47,18 +54,18 @@ def _chosen(s: Situation, step: Step) -> list[WorkerView]:
     return [view for view in s.seen.workers if step.workers is None or view.index in step.workers]
 
 
-def _deadline(s: Situation, run: Run) -> float | None:
-    budget = s.budgets.setup if run.step.kind == "setup" else s.budgets.run
-    shared = after(run.started_at - s.hold.boot.spent[run.step.kind], budget)
-    return earliest(shared, after(run.started_at, run.step.timeout))
+def _deadline(s: Situation, step: Step, started_at: float) -> float | None:
+    budget = s.budgets.setup if step.kind == "setup" else s.budgets.run
+    shared = after(started_at - s.hold.boot.spent[step.kind], budget)
+    return earliest(shared, after(started_at, step.timeout))
 
 
 def _watch(s: Situation, run: Run) -> Action:
-    step, views, deadline = run.step, _chosen(s, run.step), _deadline(s, run)
+    step, views, deadline = run.step, _chosen(s, run.step), _deadline(s, run.step, run.started_at)
     answering = [view for view in views if not view.trouble]
     whole = bool(views) and len(answering) == len(views)
     if whole and all(view.run.succeeded for view in views):
-        return _collect(s, run)
+        return _await_shutdown(s, run, views) or _collect(s, run)
     broken = [view for view in answering if _is_broken(view.run, run)]
     # Past the deadline, a death by signal is the workers' own backstop at work.
     if broken and not (s.past(deadline) and all(_was_signalled(view.run) for view in broken)):
@@ -72,10 +79,23 @@ def _watch(s: Situation, run: Run) -> Action:
         return Wait(f"for {step.name}: {describe_silence(s.silent)}")
     if not run.launched:
         return Launch(deadline)
-    if step.stall and _is_stalled(s, run, views):
+    if step.stall and is_stalled(s, run, views):
         limit = format_duration(step.stall.timeout)
         return _failing(s, Outcome.TIMED_OUT, f"{step.name} showed no progress for {limit}")
     return Wait(f"for {step.name} to finish")
+
+
+def _await_shutdown(s: Situation, run: Run, views: Sequence[WorkerView]) -> Action | None:
+    """A job may save its work and exit 0 on a preemption's SIGTERM. Its VM then soon goes too."""
+    since_the_end = min(view.run.quiet_for for view in views)
+    warned = any(view.run.signalled for view in views) or s.tpu.phase is Phase.UNSETTLED
+    wait = s.budgets.evidence if warned else 0
+    if s.plan.watch:  # The signal may have gone to the job alone, where we cannot see it.
+        lasted = s.now - since_the_end - run.started_at
+        wait = max(wait, SHORTEST_WAIT_AFTER_A_JOB, min(lasted / 100, LONGEST_WAIT_AFTER_A_JOB))
+    if run.step.kind == "work" and since_the_end < wait:
+        return Wait(f"to be sure that {run.step.name} finished, and was not ended by a preemption")
+    return None
 
 
 def _collect(s: Situation, run: Run) -> Action:
@@ -99,10 +119,10 @@ def _was_signalled(view: RunView) -> bool:
     return (view.exit_code or 0) in (137, 143)
 
 
-def _is_stalled(s: Situation, run: Run, views: Sequence[WorkerView]) -> bool:
+def is_stalled(s: Situation, run: Run, views: Sequence[WorkerView]) -> bool:
     """Often one worker logs for all, so any worker's progress or finish is the slice's."""
-    stall = run.step.stall
-    assert stall
+    if (stall := run.step.stall) is None:
+        return False
     quiet = all(view.run.quiet_for >= stall.timeout for view in views)
     return quiet and s.past(run.started_at + stall.startup)
 
@@ -112,7 +132,8 @@ def _first_failure(s: Situation, step: Step, broken: Sequence[WorkerView]) -> Ac
     first = min(broken, key=lambda view: view.run.ended_at or 0)
     exited = first.run.state is RunState.EXITED
     outcome = step.failure if exited and not first.run.disk_full else Outcome.ERROR
-    like_a_shutdown = not exited or first.run.exit_code in SHUTDOWN_EXIT_CODES
+    signalled = any(view.run.signalled for view in broken)
+    like_a_shutdown = not exited or signalled or first.run.exit_code in SHUTDOWN_EXIT_CODES
     reason = f"{step.name} failed: {describe_failure(first.index, first.run)}"
     return _failing(s, outcome, reason, like_a_shutdown and not first.run.disk_full)
 

@@ -20,8 +20,8 @@ from tpuflow.engine.babysitter.ending import release
 from tpuflow.engine.babysitter.job import Secrets
 from tpuflow.engine.babysitter.register import Entry, Saved, WatchChanged, WatchEnded
 from tpuflow.engine.babysitter.turns import Turn
-from tpuflow.engine.lease import Lease
-from tpuflow.engine.observer import Memory
+from tpuflow.engine.lease import JournalNotSaved, Lease
+from tpuflow.engine.memory import Memory
 from tpuflow.engine.outputs import Outputs
 from tpuflow.engine.world import World
 
@@ -55,7 +55,7 @@ async def babysit(world: World, cloud: CloudTpus, turn: Turn) -> Ending:
             world.say("the saved watch has changed, and is read again")
         except WatchEnded as ended:
             return Ending(True, str(ended))
-        except TryAgain as error:
+        except (TryAgain, JournalNotSaved) as error:
             world.say(f"will try again: {error}")
             await world.sleep(world.settings.poll_interval)
 

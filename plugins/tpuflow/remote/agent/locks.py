@@ -50,6 +50,12 @@ class Lock:
             )
             return {"new": not (owner and self._is_us(owner)), "remains": remains}
 
+    def expire(self, holder: str) -> None:
+        """Let the next lease take over from that holder, which ends what it has left."""
+        with self._changing() as record:
+            if self.rival() == holder:
+                self._record.update(owner={**record["owner"], "until": 0})
+
     def forget_remains(self) -> None:
         with self._changing() as record:
             if record.get("owner") and self._is_us(record["owner"]):

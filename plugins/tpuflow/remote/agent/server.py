@@ -110,6 +110,9 @@ class Agent:
     def evict(self, folder: str) -> float:
         return Lease(Path(folder), self._limits).remove()
 
+    def expire_lock(self, holder: str) -> None:
+        self._lock.expire(holder)
+
     def forget_remains(self) -> None:
         self._lock.forget_remains()
 

@@ -47,6 +47,7 @@ class Supervisor:
         self._scripts: dict[int, subprocess.Popen[bytes]] = {}
         self._childless = True
         self._stop_asked = False
+        self._signalled = False
 
     def start(self) -> None:
         processes.detach(
@@ -65,6 +66,7 @@ class Supervisor:
 
     def _on_signal(self, number: int, _: object) -> None:
         self._stop_asked |= number == STOP_SIGNAL
+        self._signalled |= number in (signal.SIGTERM, signal.SIGHUP)
 
     def _open_pipes(self) -> None:
         self._output, self._job_output = os.pipe()
@@ -149,6 +151,7 @@ class Supervisor:
             ended_at=ended_at,
             disk_full=full,
             masked=masked,
+            signalled=self._signalled,
             log_size=self._log.size,
         )
 

@@ -1,0 +1,61 @@
+"""Which host key each worker must show."""
+
+from collections.abc import Sequence
+
+from tpuflow.core.durations import MINUTE
+from tpuflow.core.errors import TryAgain
+from tpuflow.core.observation import Sighting, Trouble, Worker, WorkerView
+from tpuflow.core.plan import Plan
+from tpuflow.core.progress import Hold
+from tpuflow.engine.memory import Memory
+from tpuflow.engine.world import World
+
+#: After this, the first key seen is accepted, as where the cloud publishes none.
+LONGEST_WAIT_FOR_HOST_KEYS = MINUTE
+
+
+class HostKeys:
+    """Trusts the cloud's word, else the keys pinned since the last maintenance."""
+
+    def __init__(self, plan: Plan, world: World, memory: Memory) -> None:
+        self._plan, self._world, self._memory = plan, world, memory
+        #: The cloud should be asked again.
+        self.in_doubt = False
+
+    def note(self, views: Sequence[WorkerView]) -> None:
+        troubles = {view.trouble for view in views if view.trouble}
+        # The same call gives the host names, without which an IAP tunnel fails.
+        lacks_names = bool(troubles) and self._memory.host_keys_unread_since is not None
+        self.in_doubt = Trouble.WRONG_HOST_KEY in troubles or lacks_names
+
+    async def workers(self, hold: Hold, tpu: Sighting) -> list[Worker]:
+        assert hold.ready
+        connected = hold.boot.connected
+        known = (connected or hold.ready).workers
+        # A node that lists only some of its workers must not pass on their word alone.
+        current = tpu.workers if len(tpu.workers) == len(known) else known
+        pinned = None
+        if connected and tpu.maintenance in ("", connected.maintenance):
+            pinned = [
+                now.model_copy(update={"host_keys": then.host_keys, "hostname": then.hostname})
+                for now, then in zip(current, connected.workers, strict=False)
+            ]
+            if not self.in_doubt and all(worker.hostname for worker in pinned):
+                return pinned
+        published = await self._ask_the_cloud(hold, current, may_wait=not pinned)
+        return pinned if pinned and not all(w.host_keys for w in published) else published
+
+    async def _ask_the_cloud(
+        self, hold: Hold, workers: Sequence[Worker], *, may_wait: bool
+    ) -> list[Worker]:
+        place, name = self._plan.places[hold.place], self._plan.tpu_name(hold.place)
+        memory, now = self._memory, self._world.now()
+        try:
+            published = await self._world.cloud.identify(place, name, workers)
+        except TryAgain as error:
+            since = memory.host_keys_unread_since = memory.host_keys_unread_since or now
+            if may_wait and now < since + LONGEST_WAIT_FOR_HOST_KEYS:
+                raise TryAgain(f"its host key could not be read ({error})") from None
+            return [worker.model_copy(update={"host_keys": ()}) for worker in workers]
+        memory.host_keys_unread_since = None
+        return published

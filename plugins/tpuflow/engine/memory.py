@@ -1,0 +1,18 @@
+"""What an observer remembers across a deferral."""
+
+from pydantic import BaseModel
+
+from tpuflow.core.observation import Phase
+
+
+class Memory(BaseModel):
+    """What one watcher hands to the next. Losing it costs nothing but time. A stored format."""
+
+    run: str | None = None
+    offsets: dict[int, int] = {}
+    doubt: float = 0
+    #: What the API has said while the doubt lasted. None when there is no doubt.
+    doubt_in: Phase | None = None
+    looked_at: float = 0
+    #: Since when the call for the workers' host keys has been failing.
+    host_keys_unread_since: float | None = None
