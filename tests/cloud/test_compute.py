@@ -2,7 +2,7 @@ import httpx
 import pytest
 from google.auth.credentials import AnonymousCredentials, Credentials
 
-from tpuflow.cloud.compute import Compute, release_unused_addresses
+from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.settings import Settings
@@ -30,9 +30,10 @@ async def test_only_unused_external_tpu_addresses_are_released(compute):
     for address in [{"name": "tpu-spare"}, *kept]:
         await compute.call("POST", ADDRESSES, address)
 
-    assert await release_unused_addresses(compute, "p", dry_run=True) == ["tpu-spare"]
+    listed = await unused_addresses(compute, "p")
+    assert [address["name"] for address in listed] == ["tpu-spare"]
     assert len(await names(compute)) == 4
-    assert await release_unused_addresses(compute, "p", dry_run=False) == ["tpu-spare"]
+    assert await release_addresses(compute, listed) == ["tpu-spare"]
     assert await names(compute) == ["tpu-busy", "tpu-peering", "website"]
 
 
@@ -44,7 +45,7 @@ async def test_an_address_taken_since_the_listing_is_kept(compute, emulator, mon
         yield as_it_was
 
     monkeypatch.setattr(compute, "list", stale_listing)
-    assert await release_unused_addresses(compute, "p", dry_run=False) == []
+    assert await release_addresses(compute, await unused_addresses(compute, "p")) == []
     assert emulator.control.calls("DeleteAddress") == []
 
 

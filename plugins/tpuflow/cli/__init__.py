@@ -13,12 +13,14 @@ from tpuflow.cli import (
     fleet,
     init,
     listing,
+    release,
     results,
     run,
     sessions,
     sweep,
     tpus,
 )
+from tpuflow.cli.terminal import echo, open_standard_streams
 from tpuflow.core.errors import BadInput, TpuflowError
 
 app = typer.Typer(
@@ -36,6 +38,7 @@ app.command()(sessions.ssh)
 app.command()(sessions.scp)
 app.command()(sessions.logs)
 app.command()(sessions.stacks)
+app.command()(release.release)
 app.command()(sweep.sweep)
 app.command()(init.init)
 app.command()(babysit.babysit)
@@ -69,8 +72,9 @@ def _common_options(
 
 
 def main() -> None:
+    open_standard_streams()
     try:
         app()
     except TpuflowError as error:
-        typer.echo(f"error: {error}", err=True)
+        echo(f"error: {error}", err=True)
         sys.exit(2 if isinstance(error, BadInput) else 1)

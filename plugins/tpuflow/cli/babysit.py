@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tpuflow.cli.common import Project, load_settings, narrator, open_cloud
+from tpuflow.cli.common import Project, load_settings, open_cloud
 from tpuflow.cli.naming import Zone
 from tpuflow.cli.options import INTERRUPTED, pairs, secret_references
+from tpuflow.cli.terminal import Log, echo, stop_signals
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -95,8 +96,9 @@ def babysit(
     if forget:
         _forget(settings, chosen, given)
         return
-    ending = asyncio.run(_watch(settings, chosen, given))
-    typer.echo(ending.message, err=not ending.ok)
+    with Log() as log:
+        ending = asyncio.run(_watch(settings, chosen, given, log))
+    echo(ending.message, err=not ending.ok)
     raise typer.Exit(0 if ending.ok else 1)
 
 
@@ -130,9 +132,10 @@ def _forget(settings: "Settings", target: "Target", given: dict[str, Any]) -> No
     typer.echo(f"Ended the watch of {key}. The TPU and its job are left as they are.")
 
 
-async def _watch(settings: "Settings", target: "Target", given: dict[str, Any]) -> "Ending":
+async def _watch(
+    settings: "Settings", target: "Target", given: dict[str, Any], log: Log
+) -> "Ending":
     import asyncio
-    import signal
     from contextlib import suppress
 
     from tpuflow.core.errors import TryAgain
@@ -141,17 +144,17 @@ async def _watch(settings: "Settings", target: "Target", given: dict[str, Any]) 
 
     task = asyncio.current_task()
     assert task
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     turn = None
     try:
         async with open_cloud(settings) as cloud:
-            world = World(settings, cloud, narrator(target.name or Path(given["watchdog"]).name))
+            world = World(settings, cloud, log.about(target.name or Path(given["watchdog"]).name))
             turn = await beginning.begin(world, cloud, target, given, turns.this_process(), Path())
             return await sitter.babysit(world, cloud, turn)
     except asyncio.CancelledError:
         if turn:
-            typer.echo(_left_running(turn.key), err=True)
+            log.write(_left_running(turn.key))
         raise typer.Exit(INTERRUPTED) from None
     finally:
         if turn:

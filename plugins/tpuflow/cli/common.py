@@ -3,14 +3,14 @@
 import configparser
 import json
 import os
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -63,15 +63,5 @@ async def open_cloud(settings: "Settings") -> AsyncIterator["CloudTpus"]:
         await cloud.close()
 
 
-def narrator(subject: str) -> Callable[[str], None]:
-    """Return a function that logs to stderr, marking each line with the time and the subject."""
-
-    def say(text: str) -> None:
-        mark = f"{time.strftime('%H:%M:%S')} {subject}:"
-        typer.echo("\n".join(f"{mark} {line}" for line in text.splitlines()), err=True)
-
-    return say
-
-
 def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2, default=str))
+    echo(json.dumps(value, indent=2, default=str))

@@ -1,10 +1,12 @@
 """`tpuflow doctor`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuflow.cli.common import Json, Project, load_settings, narrator, print_json
+from tpuflow.cli.common import Json, Project, load_settings, print_json
+from tpuflow.cli.terminal import Log, stopping_as_for_ctrl_c
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -39,10 +41,8 @@ def doctor(
         raise BadInput("--network, --subnetwork and --no-external-ips need --create.")
     new = {"tier": tier, "network": network, "subnetwork": subnetwork, "external_ips": external_ips}
     scope = Scope.of(zone, accelerator, runtime, tpu, new if create else None, wait)
-    try:
+    with stopping_as_for_ctrl_c():  # Which gives the TPU back.
         findings = asyncio.run(_examine(load_settings(project), scope))
-    except asyncio.CancelledError:
-        raise typer.Abort from None
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:
@@ -52,9 +52,7 @@ def doctor(
 
 
 async def _examine(settings: "Settings", scope: "Scope") -> "list[Finding]":
-    import asyncio
     import secrets
-    import signal
 
     from tpuflow.cloud.credentials import default_credentials
     from tpuflow.core.names import Owner
@@ -62,9 +60,6 @@ async def _examine(settings: "Settings", scope: "Scope") -> "list[Finding]":
 
     run = f"cli__{secrets.token_hex(4)}"
     owner = Owner(deployment=settings.identity()[0], dag="doctor", run=run, test="doctor")
-    checks = asyncio.create_task(
-        examine(settings, lambda: default_credentials(settings), scope, owner, narrator("doctor"))
-    )
-    for number in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C does, they give the TPU back.
-        asyncio.get_running_loop().add_signal_handler(number, checks.cancel)
-    return await checks
+    with Log() as log:
+        credentials = partial(default_credentials, settings)
+        return await examine(settings, credentials, scope, owner, log.about("doctor"))

@@ -19,6 +19,7 @@ from tpuflow.cli.options import (
     pairs,
     secret_references,
 )
+from tpuflow.cli.terminal import echo, stopping_as_for_ctrl_c
 
 if TYPE_CHECKING:
     from tpuflow.engine.fleet.api import Fleet
@@ -227,11 +228,11 @@ def _perform(
     from tpuflow.engine.fleet.report import compact
 
     try:
-        with _progress(fleet, bar):
+        with stopping_as_for_ctrl_c(), _progress(fleet, bar):
             report = action()
     except KeyboardInterrupt:
         standing = compact(sorted(fleet.standing)) or "see `tpuflow fleet status`"
-        typer.echo(
+        echo(
             f"Interrupted. Detached work and setup go on. Up or asked for, and costing money "
             f"until `tpuflow fleet down`: {standing}.",
             err=True,
@@ -239,7 +240,7 @@ def _perform(
         raise typer.Exit(INTERRUPTED) from None
     if as_json:
         print_json(report.to_json())
-    typer.echo(report.summary(), err=as_json)
+    echo(report.summary(), err=as_json)
     raise typer.Exit(not report.ok)
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from tpuflow.cli.common import Json, Project, load_settings, narrator, open_cloud, print_json
+from tpuflow.cli.common import Json, Project, load_settings, open_cloud, print_json
 from tpuflow.cli.naming import Zone, locate
 from tpuflow.cli.options import INTERRUPTED, DryRun
+from tpuflow.cli.terminal import Log, echo, stopping_as_for_ctrl_c
 
 if TYPE_CHECKING:
     from tpuflow.core.tpu import Place
@@ -49,15 +50,15 @@ class Order:
 
         from tpuflow.engine.everyday.changing import Desk
 
-        async def main() -> T:
+        async def main(log: Log) -> T:
             async with open_cloud(self.settings) as cloud:
-                return await work(Desk(self.settings, cloud, narrator(name)))
+                return await work(Desk(self.settings, cloud, log.about(name)))
 
         try:
-            with Console(stderr=True).status(Text(name)):
-                return asyncio.run(main())
+            with stopping_as_for_ctrl_c(), Console(stderr=True).status(Text(name)), Log() as log:
+                return asyncio.run(main(log))
         except KeyboardInterrupt:
-            typer.echo(
+            echo(
                 f"Interrupted. The cloud carries on with what it was asked, and {name} costs money "
                 f"for as long as `tpuflow list` shows it. `tpuflow delete {name}` ends that.",
                 err=True,
@@ -72,4 +73,4 @@ class Order:
         if self.as_json:
             print_json({"name": name, "zone": zone, "status": status, "undo": undo})
         else:
-            typer.echo(f"{name}: {status}." + (f" To undo: {undo}" if undo else ""))
+            echo(f"{name}: {status}." + (f" To undo: {undo}" if undo else ""))

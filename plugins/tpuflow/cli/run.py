@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from tpuflow.cli.common import Json, Project, load_settings, print_json
+from tpuflow.cli.options import INTERRUPTED
+from tpuflow.cli.terminal import echo
 
 
 def run(
@@ -27,10 +29,12 @@ def run(
     chosen.check_tests([spec.name for spec in loaded.tests])
     tests = [spec for spec in loaded.tests if chosen.selects(spec.name)]
     settings = load_settings(project)
-    results = asyncio.run(run_suite(plan_suite(loaded, tests, settings), settings))
+    results, left_early = asyncio.run(run_suite(plan_suite(loaded, tests, settings), settings))
     if as_json:
         print_json([result.to_json() for result in results])
     for result in results:
-        typer.echo(result.summary(), err=as_json)
+        echo(result.summary(), err=as_json)
+    if left_early:
+        raise typer.Exit(INTERRUPTED)
     if any(not r.ok or r.outcome is Outcome.SKIPPED or r.may_yet_regress for r in results):
         raise typer.Exit(1)

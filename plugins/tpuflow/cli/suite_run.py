@@ -2,51 +2,112 @@
 
 import asyncio
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
-import typer
-
-from tpuflow.cli.common import narrator, open_cloud
-from tpuflow.cli.options import INTERRUPTED
+from tpuflow.cli.common import open_cloud
+from tpuflow.cli.terminal import Log, stop_signals
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
+from tpuflow.engine.run_records import Record, RunRecords
 from tpuflow.engine.runner import run_test
+from tpuflow.engine.trouble import describe
 from tpuflow.engine.world import World
+from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.settings import Settings
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+#: Open files for the API, the database and Python itself; and for each worker, tunnel included.
+FILES_IN_ANY_CASE, FILES_PER_WORKER = 40, 4
+#: After a second Ctrl-C, the time that delete calls still get to go out.
+LAST_SECONDS = 3
 
 
-async def run_suite(leases: Sequence[tuple[Plan, Journal]], settings: Settings) -> list[Result]:
-    cancel = _cancel_on_signal([plan for plan, _ in leases])
-    async with open_cloud(settings) as cloud:
-        runs = [
-            run_test(plan, journal, World(settings, cloud, narrator(plan.owner.test)), cancel)
-            for plan, journal in leases
-        ]
-        # One test's crash must not cut short the others' release.
-        ended = await asyncio.gather(*runs, return_exceptions=True)
+class Interrupts:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.stop, self.leave = asyncio.Event(), asyncio.Event()
+        #: Ctrl-C was pressed again.
+        self.insisted = False
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        loop, numbers = asyncio.get_running_loop(), stop_signals()
+        for number in numbers:
+            loop.add_signal_handler(number, self._on_signal, number)
+        try:
+            yield
+        finally:
+            for number in numbers:
+                loop.remove_signal_handler(number)
+
+    def _on_signal(self, number: int) -> None:
+        """Terminals and supervisors repeat their signals, so only Ctrl-C can insist."""
+        if not self.stop.is_set():
+            self.stop.set()
+            self._log.write(
+                "Stopping, and giving the TPUs back. Ctrl-C again leaves without waiting."
+            )
+        elif number == signal.SIGINT and not self.insisted:
+            self.insisted = True
+            self._log.write("Leaving. TPUs reported as leaked may still cost money.")
+            asyncio.get_running_loop().call_later(LAST_SECONDS, self.leave.set)
+
+
+async def run_suite(
+    leases: Sequence[tuple[Plan, Journal]], settings: Settings
+) -> tuple[list[Result], bool]:
+    """Return the results, and whether the user would not wait for them."""
+    records, plans = RunRecords(settings), [plan for plan, _ in leases]
+    with Log() as log, records.running(plans[0].owner.run), records.of_dead_runs() as dead:
+        interrupts, room = Interrupts(log), _room_for(plans, log)
+        async with open_cloud(settings) as cloud:
+            world = World(settings, cloud, log.write)
+            runs = [_run(*lease, world, log, interrupts, room) for lease in leases]
+            cleanups = [_clean_up(left, world, log, interrupts) for left in dead]
+            with interrupts.handled():
+                # One test's crash must not cut short the others' release.
+                ended = await asyncio.gather(*runs, *cleanups, return_exceptions=True)
     for crash in ended:
         if isinstance(crash, BaseException):
             raise crash
-    return [result for result in ended if isinstance(result, Result)]
+    return [result for result in ended if isinstance(result, Result)], interrupts.insisted
 
 
-def _cancel_on_signal(plans: Sequence[Plan]) -> asyncio.Event:
-    cancel, loop = asyncio.Event(), asyncio.get_running_loop()
+async def _run(
+    plan: Plan,
+    journal: Journal,
+    world: World,
+    log: Log,
+    interrupts: Interrupts,
+    room: asyncio.Semaphore,
+) -> Result:
+    world = replace(world, log=log.about(plan.owner.test))
+    async with room:
+        return await run_test(plan, journal, world, interrupts.stop, interrupts.leave)
 
-    def on_signal() -> None:
-        if cancel.is_set():
-            names = ", ".join(plan.name for plan in plans)
-            typer.echo(
-                f"Leaving. These may still cost money (see `tpuflow list`): {names}", err=True
-            )
-            raise SystemExit(INTERRUPTED)
-        cancel.set()
-        typer.echo("Stopping, and giving the TPUs back. Ctrl-C again leaves them.", err=True)
 
-    for number in STOP_SIGNALS:
-        loop.add_signal_handler(number, on_signal)
-    loop.add_signal_handler(signal.SIGHUP, cancel.set)
-    return cancel
+async def _clean_up(left: Record, world: World, log: Log, interrupts: Interrupts) -> None:
+    """Its result is stored, but has no bearing on this run's."""
+    world, owner = replace(world, log=log.about(left.plan.name)), left.plan.owner
+    world.say(f"releasing what {owner.test} of {owner.dag} ({owner.run}) left: its process is gone")
+    stopped = asyncio.Event()
+    stopped.set()
+    try:
+        result = await run_test(left.plan, left.journal, world, stopped, interrupts.leave)
+    except Exception as error:
+        world.say(describe(error))
+    else:
+        world.say(result.reason if result.leaked else f"released, and stored as {result.outcome}")
+
+
+def _room_for(plans: Sequence[Plan], log: Log) -> asyncio.Semaphore:
+    """Where the system allows too few open files for all tests, they take turns."""
+    tpus = [place.tpu for plan in plans for place in plan.places]
+    workers = max((tpu.known_type.workers if tpu.known_type else 1) * tpu.slices for tpu in tpus)
+    limit = raise_open_file_limit()
+    at_once = max((limit - FILES_IN_ANY_CASE) // (FILES_PER_WORKER * workers), 1)
+    if at_once < len(plans):
+        log.write(f"Running {at_once} at a time, as `ulimit -Hn` allows only {limit} open files.")
+    return asyncio.Semaphore(at_once)

@@ -10,7 +10,8 @@ from tpuflow.cli.common import need_project
 from tpuflow.cli.naming import Name
 from tpuflow.cli.options import Yes, confirm, grouped, pairs
 from tpuflow.cli.orders import Order
-from tpuflow.core.errors import BadInput, TpuflowError
+from tpuflow.cli.terminal import echo
+from tpuflow.core.errors import BadInput, TpuflowError, TryAgain
 
 if TYPE_CHECKING:
     from tpuflow.core.tpu import Place
@@ -79,20 +80,22 @@ def create(
 @grouped
 def delete(name: Name, order: Order, yes: Yes = False) -> None:
     """Delete a TPU and its queued resource. A babysitter's watch and job are ended first."""
-    from tpuflow.engine.babysitter.register import find_watch
     from tpuflow.engine.everyday.finding import NoSuchTpu
     from tpuflow.engine.everyday.recreating import Blueprint
 
     try:
         target = order.locate(name)
     except NoSuchTpu:
-        if key := find_watch(order.settings, need_project(order.settings), order.zone, name):
+        if key := _watch_of(name, order):
             return _call_off(key, order, yes)
         raise
     if order.dry_run:
         return order.tell(target.name, target.place, f"would delete {target}")
     confirm(f"Delete {target}, with its boot disks?", yes)
-    Blueprint.of(target, unwanted=True).save(order.settings)
+    try:
+        Blueprint.of(target, unwanted=True).save(order.settings)
+    except TpuflowError as error:
+        echo(f"warning: {error} `tpuflow recreate` will not bring it back.", err=True)
     order.at_desk(target.name, lambda desk: desk.delete(target, order.wait))
     status = "deleted" if order.wait else "deleting"
     return order.tell(target.name, target.place, status, undo="recreate")
@@ -155,6 +158,16 @@ def reimage(name: Name, order: Order, runtime: Runtime = None, yes: Yes = False)
     _recreate(name, order, runtime, yes)
 
 
+def _watch_of(name: str, order: Order) -> str | None:
+    from tpuflow.engine.babysitter.register import find_watch
+
+    try:
+        return find_watch(order.settings, need_project(order.settings), order.zone, name)
+    except TryAgain as error:
+        echo(f"warning: a babysitter may be about to make {name} again. {error}", err=True)
+        return None
+
+
 def _call_off(key: str, order: Order, yes: bool) -> None:
     """Its babysitter is between two TPUs, and about to make the next."""
     project, zone, name = key.split("/")
@@ -192,6 +205,8 @@ def _recreate(
         state = old.seen.detail if old else "deleted"
         order.tell(plan.name, plan.place, f"left alone, as it is {state}")
         return False
+    if plan.place.tpu.runtime != saved.place.tpu.runtime:
+        order.at_desk(plan.name, lambda desk: recreating.check_runtime(desk, plan.place))
     what = f"{old or plan.name} with runtime {plan.place.tpu.runtime}"
     if order.dry_run:
         order.tell(plan.name, plan.place, f"would recreate {what}")

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from google.cloud.tpu_v2 import AttachedDisk, NetworkConfig, Node, QueuedResource
-from pydantic import ValidationError
 
 from tpuflow.cloud.api import TpuApi, location, short_name
 from tpuflow.cloud.sightings import of_nodes, of_queued_resource, tier_of
-from tpuflow.core.errors import BadInput
 from tpuflow.core.names import LABEL_PREFIX
 from tpuflow.core.observation import Sighting
 from tpuflow.core.startup import unwrap_startup_script
@@ -41,11 +39,7 @@ async def find(api: TpuApi, project: str, zone: str, name: str) -> Found | None:
         node = nodes[0] or specs[0].node  # A live node knows of later changes, such as a new disk.
     if node is None:
         return None
-    try:
-        tpu = _tpu(project, zone, node, request, api.ssh_user, queued=bool(request_name))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise BadInput(f"{name} cannot be described: {problem['loc']} {problem['msg']}") from None
+    tpu = _tpu(project, zone, node, request, api.ssh_user, queued=bool(request_name))
     place = Place(
         project=project,
         zone=zone,
@@ -61,26 +55,27 @@ def _tpu(
 ) -> Tpu:
     network = node.network_configs[0] if node.network_configs else node.network_config
     reservation = request.reservation_name if request is not None else ""
-    return Tpu(
-        allow_unlisted=True,
-        accelerator=node.accelerator_type or _topology(node),
-        zones=(zone,),
-        project=project,
-        tier=tier_of(node, request),
-        reservation=None if short_name(reservation) in ("", "-") else reservation,
-        provisioning="queued" if queued else "node",
-        slices=max(len(request.tpu.node_spec), 1) if request is not None else 1,
-        runtime=node.runtime_version,
-        network=network.network or None,
-        subnetwork=network.subnetwork or None,
-        external_ips=network.enable_external_ips,
-        service_account=node.service_account.email or None,
-        scopes=tuple(node.service_account.scope),
-        tags=tuple(node.tags),
-        labels={k: v for k, v in node.labels.items() if not k.startswith(LABEL_PREFIX)},
-        metadata=_metadata(node, user),
-        disks=tuple(map(_disk, node.data_disks)),
-    )
+    fields = {
+        "allow_unlisted": True,
+        "accelerator": node.accelerator_type or _topology(node),
+        "zones": (zone,),
+        "project": project,
+        "tier": tier_of(node, request),
+        "reservation": None if short_name(reservation) in ("", "-") else reservation,
+        "provisioning": "queued" if queued else "node",
+        "slices": max(len(request.tpu.node_spec), 1) if request is not None else 1,
+        "runtime": node.runtime_version,
+        "network": network.network or None,
+        "subnetwork": network.subnetwork or None,
+        "external_ips": network.enable_external_ips,
+        "service_account": node.service_account.email or None,
+        "scopes": tuple(node.service_account.scope),
+        "tags": tuple(node.tags),
+        "labels": {k: v for k, v in node.labels.items() if not k.startswith(LABEL_PREFIX)},
+        "metadata": _metadata(node, user),
+        "disks": tuple(map(_disk, node.data_disks)),
+    }
+    return Tpu.from_stored(fields)  # The cloud has accepted it, whatever a suite may say.
 
 
 def _topology(node: Node) -> str:

@@ -1,7 +1,7 @@
 """Compute Engine's REST API. Every call has a timeout, and fails only with a `CloudError`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
 from google.auth.credentials import Credentials
@@ -64,19 +64,21 @@ def fault_of(operation: Mapping[str, Any]) -> Fault | None:
     return classify(status, message, final=True)
 
 
-async def release_unused_addresses(compute: Compute, project: str, *, dry_run: bool) -> list[str]:
-    """Delete the reserved addresses named `tpu-*` that nothing uses, and return their names."""
-    listed = [each async for each in compute.list(f"projects/{project}/aggregated/addresses")]
-    released = []
-    for address in filter(_is_spare, listed):
-        if dry_run or await _release(compute, path_of(address)):
-            released.append(address["name"])
-    return released
+async def unused_addresses(compute: Compute, project: str) -> list[Json]:
+    """Return the reserved addresses named `tpu-*` that nothing uses."""
+    listed = compute.list(f"projects/{project}/aggregated/addresses")
+    return [address async for address in listed if _is_spare(address)]
 
 
-async def _release(compute: Compute, path: str) -> bool:
+async def release_addresses(compute: Compute, listed: Iterable[Json]) -> list[str]:
+    """Delete those of the addresses that are still the same and unused. Return their names."""
+    return [address["name"] for address in listed if await _release(compute, address)]
+
+
+async def _release(compute: Compute, listed: Json) -> bool:
+    path = path_of(listed)
     address = await compute.get(path)
-    if address is None or not _is_spare(address):
+    if address is None or address.get("id") != listed.get("id") or not _is_spare(address):
         return False
     try:
         await compute.finish(await compute.delete(path))

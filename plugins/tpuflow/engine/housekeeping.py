@@ -1,13 +1,15 @@
 """One whole sweep, as the command and the DAG both run it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from google.auth.credentials import Credentials
 
 from tpuflow.cloud.api import TpuApi
-from tpuflow.cloud.compute import Compute, release_unused_addresses
+from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.faults import CloudError
+from tpuflow.cloud.rest import Json
 from tpuflow.engine.sweeper import DEFAULT_TIMEOUT, Finding, Status, Sweeper
 from tpuflow.settings import Settings
 
@@ -56,34 +58,39 @@ async def sweep(
     api, projects = TpuApi(settings, credentials), list(dict.fromkeys(projects))
     sweeper = Sweeper(api, settings)
     try:
-        findings, unknown = await sweeper.survey(projects)
-        report = Report([*findings], [*unknown])
-        if addresses:
-            await _addresses(settings, credentials, projects, report, dry_run=True)
-        if not (report.having(Status.TO_DELETE) and approve(report)):
+        async with Compute(settings, credentials) as compute:
+            findings, unknown = await sweeper.survey(projects)
+            report = Report([*findings], [*unknown])
+            shown = await _find_addresses(compute, projects if addresses else [], report)
+            if report.having(Status.TO_DELETE) and approve(report):
+                report.found = [*await sweeper.remove(findings, timeout)]
+                await _remove_addresses(compute, shown, report)
             return report
-        report = Report([*await sweeper.remove(findings, timeout)], unknown)
     finally:
         await api.close()
-    if addresses:
-        await _addresses(settings, credentials, projects, report, dry_run=False)
-    return report
 
 
-async def _addresses(
-    settings: Settings,
-    credentials: Credentials,
-    projects: Sequence[str],
-    report: Report,
-    *,
-    dry_run: bool,
-) -> None:
-    status = Status.TO_DELETE if dry_run else Status.DELETED
-    async with Compute(settings, credentials) as compute:
-        for project in projects:
-            try:
-                names = await release_unused_addresses(compute, project, dry_run=dry_run)
-            except CloudError as error:
-                report.unknown.append(f"the addresses of {project} ({error})")
-            else:
-                report.found += [Address(name, project, status) for name in names]
+async def _find_addresses(
+    compute: Compute, projects: Sequence[str], report: Report
+) -> dict[str, list[Json]]:
+    found = {}
+    for project in projects:
+        with _unknown_on_error(project, report):
+            found[project] = await unused_addresses(compute, project)
+            report.found += [Address(a["name"], project, Status.TO_DELETE) for a in found[project]]
+    return found
+
+
+async def _remove_addresses(compute: Compute, shown: dict[str, list[Json]], report: Report) -> None:
+    for project, addresses in shown.items():
+        with _unknown_on_error(project, report):
+            names = await release_addresses(compute, addresses)
+            report.found += [Address(name, project, Status.DELETED) for name in names]
+
+
+@contextmanager
+def _unknown_on_error(project: str, report: Report) -> Iterator[None]:
+    try:
+        yield
+    except CloudError as error:
+        report.unknown.append(f"the addresses of {project} ({error})")

@@ -1,50 +1,81 @@
 """A whole test in one process, for the CLI."""
 
 import asyncio
-import json
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Awaitable, Callable
+from functools import partial
 
-from tpuflow.core.journal import Journal
+from tpuflow.core.journal import Ended, Journal, Leaked, Released
 from tpuflow.core.lifecycle import Goal
+from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
 from tpuflow.engine.lease import Lease
+from tpuflow.engine.run_records import RunRecords
+from tpuflow.engine.trouble import describe
 from tpuflow.engine.world import World
 from tpuflow.results.conclude import conclude
 
 
-async def run_test(plan: Plan, journal: Journal, world: World, cancel: asyncio.Event) -> Result:
-    """Run it, release its TPU whatever happens, and judge it. `cancel` cuts the job short."""
-    record = world.settings.home / "leases" / f"{plan.name}.json"
-    async with Lease(plan, journal, world, lambda new: _write(record, plan, new)) as lease:
-        job = asyncio.create_task(lease.reach(Goal.CONCLUDED))
-        cancelled = asyncio.create_task(cancel.wait())
+async def run_test(
+    plan: Plan,
+    journal: Journal,
+    world: World,
+    stop: asyncio.Event,
+    leave: asyncio.Event | None = None,
+) -> Result:
+    """Run it, release its TPU whatever happens, and judge it.
+
+    :param stop: Cuts the job short, and the time for which a failed job's TPU is kept.
+    :param leave: Ends the wait for the TPU to go, which is then reported as leaked.
+    """
+    records = RunRecords(world.settings)
+    async with Lease(plan, journal, world, partial(records.write, plan)) as lease:
         try:
-            await asyncio.wait([job, cancelled], return_when=asyncio.FIRST_COMPLETED)
+            await _until(stop, partial(_work, lease))
+            await _until(stop, partial(_release, lease, at_once=False))
         finally:
-            job.cancel()
-            cancelled.cancel()
-            await asyncio.wait([job])
-            await lease.ask_release()
-            await lease.reach(Goal.RELEASED)
-    if not job.cancelled():
-        job.result()
+            if stop.is_set() or not lease.progress.closed:
+                await _until(leave or asyncio.Event(), partial(_release, lease, at_once=True))
+        if not lease.progress.closed:
+            await _report_leak(lease, "the command was interrupted")
     result = await asyncio.to_thread(conclude, world.settings, plan, lease.journal)
-    if not result.leaked:
-        with suppress(OSError):
-            record.unlink()
+    if isinstance(lease.progress.closed, Released):
+        records.remove(plan)
     return result
 
 
-def _write(path: Path, plan: Plan, journal: Journal) -> None:
-    """What is left here after a crash says which TPU was held, and how far the test had come.
+async def _work(lease: Lease) -> None:
+    try:
+        await lease.reach(Goal.CONCLUDED)
+    except Exception as error:
+        if not lease.progress.ended:
+            now = lease.world.now()
+            await lease.record(Ended(at=now, outcome=Outcome.ERROR, message=describe(error)))
 
-    Only people read it, so a full disk must not keep the TPU from being released.
-    """
-    draft = path.with_suffix(".draft")
-    parts = {"plan": plan.model_dump(mode="json"), "journal": journal.model_dump(mode="json")}
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(parts))
-        draft.replace(path)
+
+async def _release(lease: Lease, *, at_once: bool) -> None:
+    try:
+        await lease.ask_release(at_once=at_once)
+        await lease.reach(Goal.RELEASED)
+    except Exception as error:
+        await _report_leak(lease, describe(error))
+
+
+async def _report_leak(lease: Lease, why: str) -> None:
+    hold = lease.progress.hold
+    if hold:
+        what = f"{lease.plan.tpu_name(hold.place)} in {hold.request.zone}"
+        message = f"LEAKED: the release of {what} was not confirmed ({why}). See `tpuflow list`"
+        await lease.record(Leaked(at=lease.world.now(), message=message))
+
+
+async def _until(event: asyncio.Event, work: Callable[[], Awaitable[None]]) -> None:
+    if event.is_set():
+        return
+    tasks = [asyncio.ensure_future(work()), asyncio.ensure_future(event.wait())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -15,6 +15,7 @@ from tpuflow.remote import downloads, locking, uploads
 from tpuflow.remote.agent.protocol import KB, Limits
 from tpuflow.remote.keys import LeaseKey
 from tpuflow.remote.link import Link
+from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.remote.routes import Connector, Unreachable
 from tpuflow.remote.together import attempt_all, failing, on_all
 from tpuflow.settings import Settings
@@ -72,6 +73,7 @@ class Crew:
     ) -> None:
         name = ".".join(filter(None, (settings.deployment, _safe(lease))))
         greeting = {"lease": name, "generation": generation, "limits": limits}
+        raise_open_file_limit()
         self._limits = limits
         self._connector = Connector(settings, key, project=project, zone=zone, user=user)
         self._links = [Link(self._connector, w, greeting, settings.ssh_timeout) for w in workers]
@@ -205,6 +207,10 @@ class Crew:
     async def lock(self, until: float | None, holder: str) -> bool:
         """Take or renew the lock on all workers. False if another has it; may raise TryAgain."""
         return await locking.lock(self._by_index(), until, holder)
+
+    async def expire_lock(self, holder: str) -> None:
+        """End another lease's turn, if it is still that holder's. Raises TryAgain."""
+        await on_all(self._links, lambda link: link.ask("expire_lock", holder=holder))
 
     async def reset(self) -> None:
         """End all that this lease runs, and run its cleanups. Raises TryAgain."""

@@ -10,7 +10,7 @@ from tpuflow.cloud.adoption import Found, find
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.core.babysitting import WatchOptions
-from tpuflow.core.durations import MINUTE
+from tpuflow.core.durations import MINUTE, format_duration
 from tpuflow.core.errors import BadInput, TpuflowError, nearest
 from tpuflow.core.journal import Accepted, Began, Event, Journal, ReleaseAsked, Requested
 from tpuflow.core.lifecycle import Goal, Situation
@@ -19,7 +19,7 @@ from tpuflow.core.names import Owner, Stamp
 from tpuflow.core.observation import Observation, Phase
 from tpuflow.core.plan import Budgets, Plan, Watch
 from tpuflow.core.progress import Progress
-from tpuflow.core.tpu import Place
+from tpuflow.core.tpu import MAX_LABELS, Place
 from tpuflow.engine.babysitter import job
 from tpuflow.engine.babysitter.register import Entry, Saved, find_watch, only_zone, watch_key
 from tpuflow.engine.babysitter.turns import Turn
@@ -182,6 +182,8 @@ def _adoption(found: Found, now: float) -> tuple[Event, ...]:
     stamp = Stamp.read(found.seen.labels)
     if stamp and stamp.expires_at is not None:
         raise BadInput(f"{found.name} has an expiry, so it is not meant to be kept alive.")
+    if (count := len(found.place.tpu.labels)) > MAX_LABELS:
+        raise BadInput(f"{found.name} has {count} labels, and only {MAX_LABELS} fit beside ours.")
     return (
         Requested(at=now, place=0, zone=found.place.zone, number=1),
         Accepted(at=now, adopted=found.seen.marks, message=f"adopted {found.name}"),
@@ -232,4 +234,20 @@ def _describe(
         has_job = any(step.kind == "work" for step in journal.steps)
         what = "TRAIN_CMD is run over SSH" if has_job else "there is no job"
         lines.append(f"no startup script was given or found, so {what}")
-    return "\n".join(lines)
+    return "\n".join([*lines, f"options in force: {_in_force(options)}"])
+
+
+def _in_force(options: WatchOptions) -> str:
+    """Saved options count too. Scripts and variables are only named, as they may hold tokens."""
+    given = options.model_dump(exclude_defaults=True)
+    parts = [f"release {'on' if given.pop('release', False) else 'off'}"]
+    for name, value in given.items():
+        if name in ("run", "setup", "commands"):
+            parts.append(name)
+        elif isinstance(value, bool):
+            parts.append(f"{name} on")
+        elif isinstance(value, float):
+            parts.append(f"{name} {format_duration(value)}")
+        else:
+            parts.append(f"{name} {' '.join(value) if isinstance(value, dict | tuple) else value}")
+    return ", ".join(parts)

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from tpuflow.cloud.compute import Compute, release_unused_addresses
+from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.core.errors import TpuflowError
 from tpuflow.engine.world import World
@@ -50,7 +50,7 @@ async def _run(command: str, env: Mapping[str, str], say: Callable[[str], None])
 async def free_addresses(world: World, cloud: CloudTpus, project: str) -> None:
     try:
         async with Compute(world.settings, cloud.credentials) as compute:
-            names = await release_unused_addresses(compute, project, dry_run=False)
+            names = await release_addresses(compute, await unused_addresses(compute, project))
     except TpuflowError as error:
         world.say(f"could not release addresses: {error}")
     else:

@@ -9,6 +9,7 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.plan import Plan, Watch
 from tpuflow.engine.babysitter.register import Entry, Saved, find_watch
 from tpuflow.engine.lease import Lease
+from tpuflow.engine.trouble import as_try_again
 from tpuflow.engine.world import World
 
 
@@ -17,7 +18,15 @@ async def end_watch(world: World, project: str, zone: str, name: str) -> Saved |
 
     Return the watch as it last stood, if there was one that could be read.
     """
-    saved = await asyncio.to_thread(_take_out, world, project, zone, name)
+    try:
+        with as_try_again():
+            saved = await asyncio.to_thread(_take_out, world, project, zone, name)
+    except TpuflowError as error:
+        world.say(
+            f"warning: if it has a babysitter, the watch may not have been ended. {error}\n"
+            f"Once that is mended, run: tpuflow babysit {name} --zone {zone} --forget"
+        )
+        return None
     if saved:
         await _stop_job(world, saved)
     return saved

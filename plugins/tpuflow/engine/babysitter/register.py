@@ -1,18 +1,14 @@
 """The saved watches. A row's existence is the permission to go on: whoever deletes it ends one."""
 
-import base64
-import hmac
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
-
-from cryptography.fernet import Fernet, InvalidToken
 
 from tpuflow.core.babysitting import WatchOptions
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
+from tpuflow.engine.sealing import seal, unseal
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 
@@ -79,13 +75,12 @@ class Entry:
     def write(self, saved: Saved) -> None:
         plan, place = saved.plan.model_dump(mode="json"), saved.plan.places[0]
         slices = [f"{saved.plan.name}-{n}" for n in range(place.tpu.slices) if place.tpu.slices > 1]
-        # Metadata often holds tokens, and an adopted TPU's is the only copy there is.
-        metadata = json.dumps(plan["places"][0]["tpu"].pop("metadata"))
+        metadata = plan["places"][0]["tpu"].pop("metadata")
         parts = {
             "names": [saved.plan.name, *slices, *filter(None, [place.request_name])],
             "options": saved.options.model_dump(exclude_defaults=True),
             "plan": plan,
-            "metadata": self._seal.encrypt(metadata.encode()).decode(),
+            "metadata": seal(self._settings, metadata),
             "journal": saved.journal.model_dump(mode="json"),
         }
         self._replace(json.dumps(parts))
@@ -117,17 +112,10 @@ class Entry:
         else:
             self.check()
 
-    @property
-    def _seal(self) -> Fernet:
-        _, secret = self._settings.identity()
-        key = hmac.digest(secret.encode(), b"tpuflow saved metadata", "sha256")
-        return Fernet(base64.urlsafe_b64encode(key))
-
-    def _unseal(self, sealed: str) -> Any:
-        try:
-            return json.loads(self._seal.decrypt(sealed))
-        except InvalidToken:
+    def _unseal(self, sealed: str) -> dict[str, str]:
+        if (metadata := unseal(self._settings, sealed)) is None:
             raise BadInput(
                 f"The watch of {self.key} was saved with another TPUFLOW_SECRET. Use that one, "
                 "or drop the watch with `tpuflow babysit NAME --forget`."
-            ) from None
+            )
+        return metadata

@@ -6,19 +6,24 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Self
+from typing import Any, Self
 
 from pydantic import ValidationError
 
+from tpuflow.cloud.api import location
+from tpuflow.cloud.faults import CloudError
 from tpuflow.core.durations import format_duration
-from tpuflow.core.errors import BadInput, TpuflowError
+from tpuflow.core.errors import BadInput, TpuflowError, nearest
+from tpuflow.core.lifecycle.places import RULES_OUT_A_PLACE
 from tpuflow.core.model import Stored
 from tpuflow.core.names import EXPIRES_LABEL, LABEL_PREFIX, OWNER_LABEL, Stamp
 from tpuflow.core.observation import Sighting
 from tpuflow.core.tpu import Place
 from tpuflow.engine.everyday.changing import Desk
 from tpuflow.engine.everyday.finding import Target
+from tpuflow.engine.fleet.machines import NotOurs, persistently
 from tpuflow.engine.inventory import index_of
+from tpuflow.engine.sealing import seal, unseal
 from tpuflow.settings import Settings
 
 
@@ -29,6 +34,8 @@ class Blueprint(Stored):
     labels: dict[str, str]
     #: It was deleted on purpose, so only an outright request brings it back.
     unwanted: bool = False
+    #: On disk, this stands for the TPU's metadata.
+    sealed_metadata: str | None = None
 
     @classmethod
     def of(cls, target: Target, unwanted: bool = False) -> Self:
@@ -36,8 +43,18 @@ class Blueprint(Stored):
         return cls(name=target.name, place=target.place, labels=labels, unwanted=unwanted)
 
     def with_runtime(self, runtime: str | None) -> Self:
-        tpu = self.place.tpu.model_copy(update={"runtime": runtime or self.place.tpu.runtime})
+        return self._with_tpu(runtime=runtime or self.place.tpu.runtime)
+
+    def _with_tpu(self, **fields: Any) -> Self:
+        tpu = self.place.tpu.model_copy(update=fields)
         return self.model_copy(update={"place": self.place.model_copy(update={"tpu": tpu})})
+
+    def unsealed(self, settings: Settings) -> Self:
+        if self.sealed_metadata is None:
+            return self
+        if (metadata := unseal(settings, self.sealed_metadata)) is None:
+            raise BadInput(f"{self.path(settings)} was saved with another TPUFLOW_SECRET.")
+        return self._with_tpu(metadata=metadata)
 
     def labels_at(self, now: float) -> dict[str, str]:
         """An expiry that has passed would have the new TPU swept at once."""
@@ -52,12 +69,12 @@ class Blueprint(Stored):
         return _folder(settings, self.place.project) / self.place.zone / f"{self.name}.json"
 
     def save(self, settings: Settings) -> None:
-        """Metadata may hold tokens, so the file has a temporary file's mode, 0600."""
-        path = self.path(settings)
+        path, sealed = self.path(settings), seal(settings, self.place.tpu.metadata)
+        saved = self._with_tpu(metadata={}).model_copy(update={"sealed_metadata": sealed})
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with NamedTemporaryFile("w", dir=path.parent, delete=False, encoding="utf-8") as draft:
-                draft.write(self.model_dump_json(indent=2))
+                draft.write(saved.model_dump_json(indent=2))
             Path(draft.name).replace(path)
         except OSError as error:
             raise TpuflowError(f"Cannot save the spec to {path}: {error.strerror}.") from None
@@ -72,7 +89,21 @@ def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -
     ]
     if found[1:]:
         raise BadInput(f"Several saved specs match {typed!r}. Give the whole name and --zone.")
-    return found[0] if found else None
+    return found[0].unsealed(settings) if found else None
+
+
+async def check_runtime(desk: Desk, place: Place) -> None:
+    """Refuse a mistyped version while the TPU is still there."""
+    parent, runtime = location(place.project, place.zone), place.tpu.runtime or ""
+    try:
+        _, offered = await persistently(
+            lambda: desk.cloud.api.offers(parent), desk.settings.poll_interval
+        )
+    except CloudError as error:
+        raise TpuflowError(f"Cannot check the version {runtime!r}: {error}") from None
+    if runtime not in offered:
+        hint = nearest(runtime, offered)
+        raise BadInput(f"{place.zone} offers no version {runtime!r}. Nothing was changed.{hint}")
 
 
 async def recreate(
@@ -88,7 +119,7 @@ async def recreate(
             )
             break
         except TpuflowError as error:
-            if retry is None:
+            if retry is None or _is_permanent(error):
                 raise TpuflowError(
                     f"{plan.name} was not made again: {str(error).rstrip('.')}. Its spec is kept, "
                     f"so `tpuflow recreate {plan.name}` takes it from here."
@@ -98,6 +129,12 @@ async def recreate(
             await asyncio.sleep(pause)
     if wait:  # Otherwise the request may yet fail.
         plan.path(desk.settings).unlink(missing_ok=True)
+
+
+def _is_permanent(error: TpuflowError) -> bool:
+    if isinstance(error, CloudError):
+        return error.fault.kind in RULES_OUT_A_PLACE
+    return isinstance(error, NotOurs)
 
 
 def _folder(settings: Settings, project: str) -> Path:

@@ -4,11 +4,10 @@ import asyncio
 import copy
 import os
 import re
-import resource
 import shlex
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +30,7 @@ from tpuflow.engine.fleet.report import Answer, HostResult, Report
 from tpuflow.engine.fleet.shell import Task, command_line, read_script, script_line
 from tpuflow.engine.fleet.site import Site
 from tpuflow.engine.world import secret_from_environment
+from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.remote.routes import Connection
 from tpuflow.settings import Settings
 from tpuflow.suites.fleet import load_fleet
@@ -330,7 +330,7 @@ class Fleet:
                 "No Google Cloud project. Set `project` in the file, or TPUFLOW_PROJECT."
             )
         self._credentials = credentials = self._credentials or default_credentials(settings)
-        _allow_many_connections()
+        raise_open_file_limit()
 
         async def main() -> Report:
             async with aclosing(Site(self.spec, settings, credentials, project)) as site:
@@ -354,15 +354,6 @@ def _check_variables(names: Iterable[str]) -> None:
     for name in names:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise BadInput(f"{name!r} is not a variable name: use letters, digits and underscores.")
-
-
-def _allow_many_connections() -> None:
-    """The usual limit of 256 or 1,024 open files is less than a large fleet needs."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
-    if 0 <= soft < wanted:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _block_on(work: Coroutine[Any, Any, Report]) -> Report:

@@ -24,6 +24,10 @@ _UNDER_WAY = {Phase.QUEUED, Phase.PROVISIONING, Phase.CLOSING, Phase.DELETING}
 NOT_OURS = "a machine of this name is somebody else's, and was left alone"
 
 
+class NotOurs(TpuflowError):
+    pass
+
+
 class Removable(Protocol):
     async def observe(self, operation: str | None = None) -> Sighting:
         """A failed read is a sighting too. Only a direct read reports an absence or a loss."""
@@ -139,7 +143,7 @@ class Driver:
                 await self.down(machine)
             if is_lost(seen) or seen.phase is Phase.ABSENT:
                 if operation:
-                    raise TpuflowError(seen.fault.message if seen.fault else _lost_early(seen))
+                    raise CloudError(seen.fault) if seen.fault else TpuflowError(_lost_early(seen))
                 await self._turn()
                 self.asked = True
                 operation = await self._send(machine.request(labels, ssh_keys), FaultKind.EXISTS)
@@ -171,7 +175,7 @@ class Driver:
                 raise TpuflowError(f"its state is {seen.detail}")
             await _back_off(self.poll / 2, failures)
         if seen.phase not in (Phase.ABSENT, Phase.UNKNOWN) and not self.is_ours(seen):
-            raise TpuflowError(NOT_OURS)
+            raise NotOurs(NOT_OURS)
         if seen.detail != self.state:
             self.state = seen.detail
             self.on_state(seen.detail)

@@ -1,0 +1,85 @@
+"""`tpuflow release`: free what a run that died elsewhere still holds."""
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpuflow.cli.common import Project
+from tpuflow.cli.naming import Zone
+from tpuflow.cli.options import Yes, confirm
+from tpuflow.cli.orders import Order
+from tpuflow.cli.terminal import echo
+from tpuflow.core.errors import BadInput, TpuflowError
+
+if TYPE_CHECKING:
+    from tpuflow.engine.everyday.changing import Desk
+    from tpuflow.engine.fleet.access import Access
+
+#: If this command dies too, its own lock is soon over.
+LOCK_SECONDS = 600
+
+
+def release(
+    name: Annotated[str, typer.Argument(help="As the waiting run gives it.")],
+    zone: Zone = None,
+    project: Project = None,
+    yes: Yes = False,
+) -> None:
+    """Free a dead run's turn under `max_tpus`, with its TPU, or its lock on a borrowed TPU."""
+    order = Order(zone=zone, project=project)
+    if not (name.startswith("tpuflow-") and _free_slot(name, order, yes)):
+        _free_lock(name, order, yes)
+
+
+def _free_slot(name: str, order: Order, yes: bool) -> bool:
+    from tpuflow.engine.everyday.finding import NoSuchTpu
+    from tpuflow.store.database import Store
+
+    claims = Store.open(order.settings).claims
+    if not (keys := claims.keys_held_by(name)):
+        return False
+    target = None
+    with suppress(NoSuchTpu):
+        target = order.locate(name)
+    what = f"Delete {target}, and free its turn" if target else f"Free the turn of {name}"
+    confirm(f"{what}? Only if its run is dead.", yes)
+    if target:
+        order.at_desk(name, lambda desk: desk.delete(target, wait=True))
+    for key in keys:
+        claims.give_back(key, name)
+    echo(f"{name}: released.")
+    return True
+
+
+def _free_lock(name: str, order: Order, yes: bool) -> None:
+    from tpuflow.engine.everyday.entering import choose_login, enter
+
+    target = order.locate(name)
+    login = choose_login(order.settings, target.seen, None, for_jobs=True)
+
+    async def look(desk: "Desk") -> "tuple[Access, str]":
+        access = await enter(order.settings, desk.cloud, target, login, "all")
+        async with access.crew("release") as crew:
+            views = (await crew.look(None, None, {})).views
+        if silent := [view for view in views if view.trouble]:
+            raise TpuflowError(f"Worker {silent[0].index} does not answer: {silent[0].detail}")
+        if not (holders := [view.locked_by for view in views if view.locked_by]):
+            raise BadInput(f"No run holds a lock on {name}, or a turn under that name.")
+        return access, holders[0]
+
+    access, holder = order.at_desk(name, look)
+    confirm(
+        f"{name} is in use by {holder}. End its job, and unlock? Only if that run is dead.", yes
+    )
+    order.at_desk(name, lambda _: _take_over(access, holder))
+    echo(f"{name}: released.")
+
+
+async def _take_over(access: "Access", holder: str) -> None:
+    async with access.crew("release") as crew:
+        await crew.expire_lock(holder)
+        # Whoever takes the lock ends the job. A waiting run may get there first.
+        if await crew.lock(time.time() + LOCK_SECONDS, "`tpuflow release`"):
+            await crew.vacate()

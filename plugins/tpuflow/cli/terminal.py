@@ -1,0 +1,102 @@
+"""What becomes of a command's pipes and terminal must not decide what becomes of its TPUs."""
+
+import errno
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import typer
+
+#: A closed pipe, and a closed terminal.
+NOBODY_READS = (errno.EPIPE, errno.EIO)
+#: How many messages wait for a reader that has paused. Later ones are dropped.
+BACKLOG = 2000
+
+
+def open_standard_streams() -> None:
+    """A socket or database would otherwise get a closed stream's number, and its output."""
+    for number in range(3):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Print, if anyone still reads. Results that a full disk refuses are still an error."""
+    try:
+        typer.echo(text, err=err)
+    except OSError as error:
+        if error.errno in NOBODY_READS:
+            # Python flushes once more at exit, and would change the exit code.
+            with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
+        elif not err:
+            raise
+
+
+def stop_signals() -> list[int]:
+    """Those that ask a command to stop. `nohup` and `&` ignore some, and they stay ignored."""
+    others = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+    heeded = (number for number in others if signal.getsignal(number) is not signal.SIG_IGN)
+    return [signal.SIGINT, signal.SIGTERM, *heeded]
+
+
+@contextmanager
+def stopping_as_for_ctrl_c() -> Iterator[None]:
+    """Turn each of the stop signals into a `KeyboardInterrupt`."""
+    before = {
+        number: signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+        for number in stop_signals()
+    }
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Which asyncio looks for.
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Log:
+    """Writes to stderr from a thread, so that a pager or Ctrl-S holds up nothing else."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.Queue[str | None] = queue.Queue(BACKLOG)
+        self._dropped = 0
+        self._writer = threading.Thread(target=self._write_all, daemon=True)
+
+    def __enter__(self) -> "Log":
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It would suspend a background job.
+        self._writer.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._waiting.put(None)
+        self._writer.join()
+        if self._dropped:
+            echo(f"{self._dropped:,} messages were dropped while nobody read them.", err=True)
+
+    def write(self, text: str) -> None:
+        try:
+            self._waiting.put_nowait(text)
+        except queue.Full:
+            self._dropped += 1
+
+    def about(self, subject: str) -> Callable[[str], None]:
+        """Return a function that marks each line with the time and the subject."""
+
+        def say(text: str) -> None:
+            mark = f"{time.strftime('%H:%M:%S')} {subject}:"
+            self.write("\n".join(f"{mark} {line}" for line in text.splitlines()))
+
+        return say
+
+    def _write_all(self) -> None:
+        while (text := self._waiting.get()) is not None:
+            with suppress(Exception):
+                echo(text, err=True)
