@@ -6,7 +6,7 @@ export TPUFLOW_HOME ?= $(CURDIR)/.tpuflow
 # Without cached bytecode, every Airflow task would take seconds longer to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-vllm up test pytest chaos soak bench lint lock
+.PHONY: demo demo-vllm up fast fast-tests test pytest chaos soak bench lint lock
 
 demo: $(INSTALLED)
 	@$(BIN)/tpuflow demo
@@ -16,6 +16,12 @@ demo-vllm: $(INSTALLED) .venv-vllm/installed
 
 up: $(INSTALLED)
 	@$(BIN)/tpuflow up
+
+fast: $(INSTALLED)
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint fast-tests
+
+fast-tests: $(INSTALLED)
+	$(BIN)/pytest --fast --quiet --numprocesses 2 --dist worksteal
 
 test: lint pytest
 

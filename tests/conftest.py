@@ -3,10 +3,13 @@ import os
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
+    "pytester",
     "tests.support.airflow",
     "tests.support.emulator",
     "tests.support.leases",
+    "tests.support.markers",
     "tests.support.postgres",
+    "tests.support.skips",
 ]
 
 # Set before google.auth is imported, which would otherwise look for the cloud's metadata server.

@@ -97,6 +97,7 @@ def test_bad_input_is_refused_before_any_cloud_call(emulator, suite, old, new, m
     assert emulator.control.calls() == []
 
 
+@pytest.mark.real_clock
 def test_a_missing_project_or_credentials_says_what_to_set(suite, monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("GOOGLE_", "CLOUDSDK_"))]:
         monkeypatch.delenv(name)
@@ -128,12 +129,14 @@ def test_a_zone_that_does_not_answer_is_unknown_and_not_empty(emulator, suite):
     assert "us-east5-b" in listed.stderr
 
 
+@pytest.mark.real_clock
 def test_version_is_the_project_s():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     shown = tpuflow("--version")
     assert (shown.returncode, shown.stdout) == (0, f"tpuflow {version}\n")
 
 
+@pytest.mark.real_clock
 def test_help_loads_no_heavy_library():
     code = "import sys, tpuflow.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -13,7 +13,7 @@ from tests.support.programs import ROOT
 from tpuflow.emulator import Emulator
 from tpuflow.local.airflow import outside_environment
 
-pytestmark = pytest.mark.xdist_group("examples")
+pytestmark = [pytest.mark.real_clock, pytest.mark.xdist_group("examples")]
 
 BENCH = """import os, pathlib
 line = '{"metrics": {"step_ms": 41}}'
@@ -107,6 +107,7 @@ def test_the_fleet_comes_up_works_and_goes(shell, cloud, tmp_path):
     assert not any(cloud.control.state().values())
 
 
+@pytest.mark.airflow
 def test_the_dags_and_operators_parse(tmp_path):
     examples = [code for page in PAGES for code in blocks(page, "python")]
     examples = [code for code in examples if re.search(r"DAG\(|Operator\(", code)]

@@ -17,7 +17,7 @@ def cloud(emulator):
 @pytest.fixture
 def gcloud(emulator, tmp_path):
     """Run the real gcloud, with only the emulator's settings and a home of its own."""
-    program = require("gcloud", in_ci=False)
+    program = require("gcloud", package="google-cloud-sdk")
     env = {**emulator.env, "PATH": os.environ["PATH"], "HOME": str(tmp_path), "USER": "alice"}
     env["CLOUDSDK_CONFIG"] = str(tmp_path / "config")
 

@@ -88,6 +88,7 @@ def test_the_env_file_is_never_there_before_it_is_whole(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.real_clock
 async def test_serve_writes_a_file_for_a_shell_and_leaves_nothing_on_sigterm(tmp_path):
     with served(tmp_path / "new folder/env") as (process, env):
         emulator = SimpleNamespace(
@@ -133,6 +134,7 @@ async def test_400_workers_run_beside_another_emulator(cloud):
         assert second.process.wait(60) == 0
 
 
+@pytest.mark.real_clock
 async def test_workers_fall_back_to_folders_where_namespaces_cannot_be_made(
     tmp_path, monkeypatch, capfd
 ):

@@ -13,6 +13,7 @@ import pytest
 
 from tests.emulator.helpers import DAEMON, PUBLIC_KEY, Cloud, alive, pids, until
 from tests.support.programs import ROOT
+from tests.support.skips import does_not_apply
 from tpuflow.emulator import Emulator, EmulatorError
 
 METADATA = """python -S -c '
@@ -57,7 +58,7 @@ def cloud(isolated):
 @pytest.fixture
 def namespaces(isolated):
     if isolated.options.isolation != "namespaces":
-        pytest.skip("only namespaces give this")
+        does_not_apply("only namespaces give this")
 
 
 def host_key(cloud):

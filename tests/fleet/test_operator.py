@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.fleet.helpers import home, tpus
 
 EXECUTE = """
@@ -24,6 +26,7 @@ print(json.dumps(ends))
 """
 
 
+@pytest.mark.airflow
 def test_the_form_drives_each_action_and_refuses_what_does_not_fit(control, fleet_file, tmp_path):
     fleet_file(tpus("0-2"))
     (tmp_path / "job.sh").write_text('echo "$1 $A" > done')

@@ -78,7 +78,7 @@ def test_what_a_command_leaves_running_survives_and_may_go_on_printing(control, 
 
 
 def test_a_tmux_session_outlives_the_command_that_made_it(pair):
-    require("tmux", in_ci=False)
+    require("tmux")
     one = pair.select("t")
     one.run("tmux -L fleet new -d -s work 'sleep 987'").check()
     assert outputs(one.run("tmux -L fleet ls -F '#S'; tmux -L fleet kill-server")) == ["work\n"]

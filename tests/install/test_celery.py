@@ -19,7 +19,7 @@ from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 from tpuflow.testing import EmulatedRun
 
-pytestmark = [pytest.mark.xdist_group("installs"), pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("installs"), pytest.mark.timeout(1500)]
 
 SUITE = """
 name: team

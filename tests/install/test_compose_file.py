@@ -8,6 +8,8 @@ import pytest
 from tests.install import compose
 from tests.support.programs import ROOT
 
+pytestmark = pytest.mark.real_clock
+
 
 @pytest.fixture
 def project(tmp_path):

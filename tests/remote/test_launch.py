@@ -1,12 +1,12 @@
 import asyncio
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.remote.helpers import DAEMON, alive, complete, follow, pid_in, stacks, step, until, view
+from tests.support.programs import require_python
 from tests.support.sshd import USER
 from tpuflow.core.errors import StepRefused, TryAgain
 from tpuflow.core.observation import RunState
@@ -182,16 +182,8 @@ async def test_a_worker_whose_python_fails_says_so(site):
     assert "did not start: python3: broken" in (await view(site.crew())).detail
 
 
-def oldest_python():
-    candidates = [*Path.home().glob(".pyenv/versions/3.8*/bin/python"), Path("/usr/bin/python3.8")]
-    for path in candidates:
-        if path.exists() and subprocess.run([path, "-c", "import ctypes"]).returncode == 0:
-            return path
-    pytest.skip("needs Python 3.8")
-
-
 async def test_the_agent_runs_on_the_oldest_python(site, tmp_path):
-    (site.first.bin / "python3").symlink_to(oldest_python())
+    (site.first.bin / "python3").symlink_to(require_python("3.8"))
     (site.first.tmp / "libtpu_lockfile").touch()
     crew = site.crew()
     script = """echo $S | tee $TPUFLOW_OUTPUT/a

@@ -147,6 +147,7 @@ async def test_tunnelled_handshakes_take_turns(monkeypatch):
     assert max(int(str(error)) for error in errors) == 8
 
 
+@pytest.mark.real_clock
 def test_importing_the_layer_warns_of_nothing():
     command = [sys.executable, "-c", "import tpuflow.remote"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""

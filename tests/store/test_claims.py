@@ -3,6 +3,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tpuflow.store.database import Store
 
 RACER = """
@@ -59,6 +61,7 @@ def test_racing_for_expired_slots_never_passes_the_limit(store):
     assert 0 < len(winners) <= 3
 
 
+@pytest.mark.real_clock
 def test_processes_that_all_start_on_an_empty_database_agree(store_settings):
     url = store_settings.database_url
     command = [

@@ -28,6 +28,7 @@ def test_a_store_of_a_newer_version_is_left_alone(store, store_settings):
         Store.open(store_settings)
 
 
+@pytest.mark.real_clock
 def test_a_server_that_never_answers_is_down_and_its_password_is_not_shown(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -63,6 +64,7 @@ def test_home_may_have_any_name(tmp_path):
     assert (home / "tpuflow.db").stat().st_size > 0
 
 
+@pytest.mark.real_clock
 def test_a_migrated_store_opens_without_alembic(tmp_path):
     Store.open(Settings(home=tmp_path))
     script = (

@@ -137,6 +137,7 @@ def test_any_shape_loads_or_is_refused_with_a_line(load, defaults, test):
     assert outcome == "s" or outcome.isdigit()
 
 
+@pytest.mark.real_clock
 def test_parsing_imports_no_cloud_ssh_or_http_library():
     code = "import sys, tpuflow.suites.overrides, tpuflow.workloads; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -73,6 +73,7 @@ words = st.one_of(
 
 
 @given(st.lists(words, max_size=3).map("-".join))
+@pytest.mark.real_clock
 def test_values_are_those_that_bash_gives(word):
     environment, text = {"SET": "s t", "EMPTY": ""}, f"K={word}\n"
     bash = [require("bash"), "--norc", "-c", f'{text}printf %s "$K"']

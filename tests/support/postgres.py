@@ -78,7 +78,7 @@ def postgres():
         yield cluster
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.real_clock)])
 def store_settings(request, tmp_path):
     """Settings whose store is empty, once for each kind of database."""
     on_postgres = request.param == "postgresql"

@@ -17,6 +17,7 @@ def write(settings):
     return run
 
 
+@pytest.mark.real_clock
 def test_the_report_is_one_file_that_works_offline(write, last):
     address = write().as_uri()
     with browser_page() as page:

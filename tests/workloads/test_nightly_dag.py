@@ -14,7 +14,7 @@ from tpuflow.emulator import Emulator
 from tpuflow.local.airflow import LocalAirflow
 from tpuflow.local.client import DagRun, wait_until
 
-pytestmark = [in_airflow, pytest.mark.timeout(900)]
+pytestmark = [in_airflow, pytest.mark.airflow, pytest.mark.timeout(900)]
 
 SCHEDULED = """
 # An Airflow DAG with one scheduled run, for a night that has no image.

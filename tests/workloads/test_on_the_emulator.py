@@ -34,6 +34,7 @@ def result_of(process):
     return result
 
 
+@pytest.mark.real_clock
 def test_after_a_preemption_the_same_build_serves_only_the_loads_that_are_left(tmp_path):
     stand_ins = StandIns(folder := tmp_path / "bin")
     (hold := folder / "hold-6").touch()
