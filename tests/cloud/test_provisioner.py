@@ -2,13 +2,11 @@
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
-from google.auth.exceptions import RefreshError, TransportError
 from google.cloud.tpu_v2 import Node, QueuedResource
 
 from tests.support.leases import ZONE
 from tpuflow.cloud import sightings
 from tpuflow.cloud.api import location
-from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.core.tpu import Tpu
 
@@ -30,6 +28,7 @@ async def test_every_field_of_a_tpu_reaches_the_request(bench):
         external_ips=False,
         service_account="jobs@example.iam.gserviceaccount.com",
         tags=["ssh"],
+        secure_boot=True,
         labels={"team": "ml"},
         metadata={"a": "b,c"},
         disks=[{"source": "data", "mode": "read-only"}],
@@ -43,6 +42,7 @@ async def test_every_field_of_a_tpu_reaches_the_request(bench):
     assert not node.network_config.enable_external_ips
     assert node.service_account.email == "jobs@example.iam.gserviceaccount.com"
     assert (node.tags, node.labels) == (["ssh"], {"team": "ml", "ours": "1"})
+    assert node.shielded_instance_config.enable_secure_boot
     assert node.metadata == {"a": "b,c"}
     assert node.data_disks[0].source_disk == f"projects/{bench.project}/zones/{ZONE}/disks/data"
     assert node.data_disks[0].mode.name == "READ_ONLY"
@@ -56,6 +56,7 @@ async def test_a_request_defaults_to_the_usual_runtime_and_external_addresses(be
         "v2-alpha-tpuv6e",
         True,
     )
+    assert "shielded_instance_config" not in node
     assert ("spot" in made) == (tier == "spot")
 
 
@@ -86,15 +87,3 @@ def test_a_worker_with_two_interfaces_is_one_worker():
     endpoints = [{"ip_address": f"127.0.0.{n}"} for n in range(4)]
     node = Node(network_configs=[{}, {}], network_endpoints=endpoints)
     assert [w.internal_ip for w in sightings.workers_of([node])] == ["127.0.0.0", "127.0.0.2"]
-
-
-@pytest.mark.parametrize(
-    ("error", "kind"), [(TransportError, "transient"), (RefreshError, "denied")]
-)
-async def test_a_token_server_that_is_out_of_reach_has_denied_nothing(bench, error, kind):
-    async def method(**_):
-        raise error("no token")
-
-    with pytest.raises(CloudError) as raised:
-        await bench.cloud.api.call(method)
-    assert raised.value.fault.kind == kind

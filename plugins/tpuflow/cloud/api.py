@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import grpc
 from google.api_core.exceptions import GoogleAPICallError
 from google.auth.credentials import Credentials
-from google.auth.exceptions import GoogleAuthError
 from google.cloud import tpu_v2
 from google.cloud.tpu_v2.services.tpu.transports import TpuGrpcAsyncIOTransport
 from google.longrunning.operations_pb2 import Operation
 from google.rpc import code_pb2
 
-from tpuflow.cloud.faults import CloudError, classify, classify_login
+from tpuflow.cloud.faults import CloudError, classify
+from tpuflow.cloud.tokens import Token
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.settings import Settings
 
@@ -51,6 +51,7 @@ class TpuApi:
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         self._settings = settings
         self._credentials = credentials
+        self._token = Token(credentials, settings.api_timeout)
         #: Whose lines in a TPU's `ssh-keys` are tpuflow's.
         self.ssh_user = settings.ssh_user
 
@@ -69,6 +70,8 @@ class TpuApi:
             await self.client.transport.close()
 
     async def call(self, method: Callable[..., Awaitable[T]], cores: int = 0, **request: Any) -> T:
+        if not self._settings.api_is_local:
+            await self._token.ensure_valid()
         async with _classified(cores):
             return await method(request=request, timeout=self._settings.api_timeout)
 
@@ -143,8 +146,6 @@ async def _classified(cores: int) -> AsyncIterator[None]:
     except GoogleAPICallError as error:
         status = error.grpc_status_code.value[0] if error.grpc_status_code else code_pb2.UNKNOWN
         raise CloudError(classify(status, error.message, cores=cores)) from error
-    except GoogleAuthError as error:
-        raise CloudError(classify_login(error)) from error
 
 
 async def _or_none(call: Awaitable[T]) -> T | None:

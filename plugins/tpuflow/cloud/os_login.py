@@ -9,11 +9,11 @@ from urllib.parse import quote
 from google.auth import jwt
 from google.auth.credentials import AnonymousCredentials, Credentials
 from google.auth.exceptions import GoogleAuthError
-from google.auth.transport.requests import Request
 
 from tpuflow.cloud.compute import Compute
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.rest import Json, RestApi
+from tpuflow.cloud.tokens import refresh
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
 from tpuflow.settings import Settings
@@ -96,15 +96,14 @@ def account_of(credentials: Credentials) -> str | None:
     """Blocks: a VM's or a person's credentials learn whose they are with their first token."""
     if isinstance(credentials, AnonymousCredentials):
         return None
+    refresh(credentials)
+    if email := getattr(credentials, "service_account_email", None):
+        return str(email)
+    token = getattr(credentials, "id_token", None)
     try:
-        if not credentials.valid:
-            credentials.refresh(Request())
-        if email := getattr(credentials, "service_account_email", None):
-            return str(email)
-        token = getattr(credentials, "id_token", None)
         return jwt.decode(token, verify=False).get("email") if token else None
     except GoogleAuthError as error:
-        raise TryAgain(f"The credentials gave no token: {error}") from error
+        raise TryAgain(f"The credentials' ID token cannot be read: {error}") from error
 
 
 def _keys(profile: Json) -> dict[str, Json]:

@@ -7,13 +7,11 @@ from typing import Any, Self
 
 import httpx
 from google.auth.credentials import Credentials
-from google.auth.exceptions import GoogleAuthError
-from google.auth.transport.requests import Request
 
-from tpuflow.cloud.faults import classify_login
+from tpuflow.cloud.faults import CloudError
+from tpuflow.cloud.tokens import refresh
 from tpuflow.core.errors import BadInput, TryAgain
 from tpuflow.core.images import DIGEST, DOCKER_HUB, split_name
-from tpuflow.core.outcomes import FaultKind
 from tpuflow.settings import is_loopback
 
 MAX_PAGES = 1000
@@ -164,9 +162,9 @@ class Repository:
 def access_token(credentials: Credentials) -> str:
     """Return the password that Google's registries take."""
     try:
-        if not (credentials.valid and credentials.token):
-            credentials.refresh(Request())
-    except GoogleAuthError as error:
-        refused = classify_login(error).kind is FaultKind.DENIED
-        raise (BadInput if refused else TryAgain)(f"Google gave no token: {error}") from None
+        refresh(credentials)
+    except CloudError as error:
+        raise (TryAgain if error.fault.kind.is_passing else BadInput)(str(error)) from None
+    if not credentials.token:
+        raise BadInput("Google gave no token: anonymous credentials have none.")
     return str(credentials.token)

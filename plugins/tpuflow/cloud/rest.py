@@ -1,17 +1,15 @@
 """Google's REST APIs. Every call has a timeout, and fails only with a `CloudError`."""
 
-import asyncio
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx
 from google.auth.credentials import AnonymousCredentials, Credentials
-from google.auth.exceptions import GoogleAuthError
-from google.auth.transport.requests import Request
 from google.rpc import code_pb2 as code
 
-from tpuflow.cloud.faults import CloudError, classify, classify_login
+from tpuflow.cloud.faults import CloudError, classify
+from tpuflow.cloud.tokens import Token
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.settings import Settings, is_loopback
 
@@ -45,7 +43,7 @@ class RestApi:
         self._endpoint = endpoint
         self._settings = settings
         self._credentials = credentials
-        self._refreshing = asyncio.Lock()
+        self._token = Token(credentials, settings.api_timeout)
 
     @property
     def is_off_limits(self) -> bool:
@@ -101,12 +99,7 @@ class RestApi:
         in_clear = self._client.base_url.scheme != "https"
         if in_clear or isinstance(self._credentials, AnonymousCredentials):
             return headers
-        try:
-            async with self._refreshing:
-                if not self._credentials.valid:
-                    await asyncio.to_thread(self._credentials.refresh, Request())
-        except GoogleAuthError as error:
-            raise CloudError(classify_login(error)) from error
+        await self._token.ensure_valid()
         self._credentials.apply(headers)
         return headers
 
