@@ -7,6 +7,7 @@ from typing import Any
 from airflow.plugins_manager import AirflowPlugin
 
 from tpuflow.provider.preload import preload_if_asked
+from tpuflow.web.sqlite import sqlite_middleware
 
 
 class LazyApp:
@@ -25,6 +26,7 @@ class LazyApp:
 class TpuflowPlugin(AirflowPlugin):
     name = "tpuflow"
     fastapi_apps = [{"name": "tpuflow", "app": LazyApp(), "url_prefix": "/tpuflow"}]
+    fastapi_root_middlewares = [{"name": "tpuflow-sqlite", "middleware": sqlite_middleware}]
     # The addresses are relative, so they hold when Airflow is served under a path.
     external_views = [
         {
