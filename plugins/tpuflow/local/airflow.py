@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -16,6 +15,8 @@ from typing import Self
 
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.local.client import AirflowClient, wait_until
+from tpuflow.local.ports import free_port, listens_on
+from tpuflow.local.restarts import Restarts
 
 USER = "admin"
 COMPONENTS = {
@@ -27,6 +28,8 @@ COMPONENTS = {
 }
 START_TIMEOUT = 300
 STOP_TIMEOUT = 10
+#: Runs a command, and kills its process group once its stdin closes: when we die, in whatever way.
+DIE_WITH_US = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-'
 
 
 def has_airflow() -> bool:
@@ -40,19 +43,31 @@ def require_airflow() -> None:
         raise BadInput("This needs Airflow: install tpuflow's `airflow` extra.")
 
 
-def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
 def outside_environment() -> dict[str, str]:
     """This process's environment, less what would point a local Airflow at someone's real one."""
     theirs = ("AIRFLOW", "TPUFLOW_", "GOOGLE_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+
+
+def connect(home: Path, port: int) -> AirflowClient:
+    """Return a client for the Airflow of that home. It logs in to no other server."""
+
+    def is_ours() -> bool:
+        pid = home / "api-server.pid"
+        return pid.exists() and listens_on(int(pid.read_text()), port)
+
+    return AirflowClient(f"http://127.0.0.1:{port}", USER, _keys(home)[USER], is_ours)
+
+
+def _keys(home: Path) -> dict[str, str]:
+    """Made once for each home. The file is also the login manager's list of passwords."""
+    path = home / "keys.json"
+    if not path.exists():
+        path.touch(mode=0o600)
+        fernet = base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
+        made = {USER: secrets.token_hex(8), "jwt": secrets.token_hex(32), "fernet": fernet}
+        path.write_text(json.dumps(made))
+    return dict(json.loads(path.read_text()))
 
 
 class LocalAirflow:
@@ -69,21 +84,11 @@ class LocalAirflow:
         self.home, self.port = home, free_port(port)
         self.url = f"http://127.0.0.1:{self.port}"
         home.mkdir(parents=True, exist_ok=True)
-        keys = self._keys()
+        keys = _keys(home)
         self.password = keys[USER]
         self.env = {**outside_environment(), **self._configuration(dags, keys), **env}
-        self.client = AirflowClient(self.url, USER, self.password)
+        self.client = connect(home, self.port)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-
-    def _keys(self) -> dict[str, str]:
-        """Made once for each home. The file is also the login manager's list of passwords."""
-        path = self.home / "keys.json"
-        if not path.exists():
-            path.touch(mode=0o600)
-            fernet = base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
-            made = {USER: secrets.token_hex(8), "jwt": secrets.token_hex(32), "fernet": fernet}
-            path.write_text(json.dumps(made))
-        return dict(json.loads(path.read_text()))
 
     def _configuration(self, dags: Path, keys: Mapping[str, str]) -> dict[str, str]:
         options = {
@@ -147,20 +152,18 @@ class LocalAirflow:
     def start(self, name: str) -> None:
         with self._log(name).open("ab") as log:
             self.processes[name] = subprocess.Popen(
-                [sys.executable, "-m", "airflow", *COMPONENTS[name]],
+                ["sh", "-c", DIE_WITH_US, "sh", sys.executable, "-m", "airflow", *COMPONENTS[name]],
                 env={"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self._database(name), **self.env},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
+        (self.home / f"{name}.pid").write_text(str(self.processes[name].pid))
 
     def _database(self, component: str) -> str:
-        """The API server can wait on a lock of its own, and only its timeout ends that.
-
-        The others must outwait it: the scheduler dies when its own runs out.
-        """
-        seconds = 3 if component == "api-server" else 120
+        """The scheduler dies if it waits for SQLite's lock in vain, so it outwaits the server."""
+        seconds = 30 if component == "api-server" else 120
         return f"sqlite:///{self.home.absolute()}/airflow.db?timeout={seconds}"
 
     def restart(self, name: str) -> None:
@@ -176,10 +179,14 @@ class LocalAirflow:
 
     def kill(self, name: str) -> None:
         """End a component and its children at once, as a crash would."""
-        process = self.processes.pop(name)
-        with suppress(ProcessLookupError):
+        with self.processes.pop(name) as process, suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+
+    def restart_dead(self, restarts: Restarts) -> None:
+        for name in [name for name, each in self.processes.items() if each.poll() is not None]:
+            self.kill(name)  # Its children may have outlived it.
+            restarts.allow(f"Airflow's {name}", f"Its log is {self._log(name)}")
+            self.start(name)
 
     def check_running(self) -> None:
         for name, process in self.processes.items():

@@ -28,7 +28,12 @@ def wait_until(
 
 
 class AirflowClient:
-    def __init__(self, url: str, user: str, password: str) -> None:
+    """:param is_ours: Whether the server at `url` is the one that the login belongs to."""
+
+    def __init__(
+        self, url: str, user: str, password: str, is_ours: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.url, self._is_ours = url, is_ours
         self._http = httpx.Client(base_url=url, timeout=120, trust_env=False)
         self._login = {"username": user, "password": password}
 
@@ -36,6 +41,8 @@ class AirflowClient:
         self._http.close()
 
     def is_healthy(self) -> bool:
+        if not self._is_ours():
+            return False
         try:
             health = self._http.get("/api/v2/monitor/health").json()
         except httpx.TransportError:
@@ -46,6 +53,8 @@ class AirflowClient:
     def call(self, method: str, path: str, **arguments: Any) -> Any:
         """Return the reply's JSON, or None for a 404."""
         if "Authorization" not in self._http.headers:
+            if not self._is_ours():
+                raise TpuflowError(f"Our Airflow does not listen at {self.url}: not logging in.")
             token = self._send("POST", "/auth/token", json=self._login).json()["access_token"]
             self._http.headers["Authorization"] = f"Bearer {token}"
         reply = self._send(method, f"/api/v2{path}", **arguments)
@@ -56,7 +65,7 @@ class AirflowClient:
         return reply.json() if reply.content else {}
 
     def _send(self, method: str, path: str, **arguments: Any) -> httpx.Response:
-        """SQLite is locked now and then, and the server closes idle connections."""
+        """The server may be restarting, and it closes idle connections."""
         for _ in range(TRIES - 1):
             try:
                 if not (reply := self._http.request(method, path, **arguments)).is_server_error:
