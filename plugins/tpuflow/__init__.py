@@ -4,7 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tpuflow.core.errors import BadInput as BadInput
+    from tpuflow.core.errors import StepRefused as StepRefused
+    from tpuflow.core.errors import TpuflowError as TpuflowError
+    from tpuflow.core.errors import TryAgain as TryAgain
     from tpuflow.core.metrics import Metric as Metric
+    from tpuflow.core.result import Result as Result
     from tpuflow.core.secrets import Secret as Secret
     from tpuflow.core.tpu import Disk as Disk
     from tpuflow.core.tpu import Tpu as Tpu
@@ -40,10 +45,13 @@ if TYPE_CHECKING:
 # Loaded on first use: Airflow imports this package before its own configuration exists, and the
 # CLI must start without Airflow.
 _HOMES = {
+    "BadInput": "core.errors",
     "Disk": "core.tpu",
     "Fleet": "engine.fleet.api",
     "Metric": "core.metrics",
+    "Result": "core.result",
     "Secret": "core.secrets",
+    "StepRefused": "core.errors",
     "Tpu": "core.tpu",
     "TpuAdoptOperator": "provider.babysit",
     "TpuBabysitSensor": "provider.babysit",
@@ -63,6 +71,8 @@ _HOMES = {
     "TpuSuite": "provider.dags",
     "TpuSweepOperator": "provider.sweep",
     "TpuTest": "provider.task_group",
+    "TpuflowError": "core.errors",
+    "TryAgain": "core.errors",
     "results_asset": "provider.report",
     "babysitter_form": "provider.babysit",
     "fleet_form": "provider.fleet",

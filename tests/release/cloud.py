@@ -57,4 +57,4 @@ def _chosen(node):
     yield node["id"]
     for worker in node["networkEndpoints"]:
         yield worker["ipAddress"]
-        yield worker["accessConfig"]["externalIp"]
+        yield from worker["accessConfig"].values()

@@ -19,6 +19,7 @@ from pathlib import Path
 from google.auth.credentials import AnonymousCredentials
 
 from tests.release import cloud, surface
+from tests.release.recording import SCRATCH
 from tests.results.making import STEADY, run_night, run_nights
 from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.core.lifecycle import Goal
@@ -41,8 +42,6 @@ ENV = {
     "TOKEN": "not-a-real-token",
     "LOGNAME": "alice",
 }
-#: Stands for the folder that the recording was made in.
-SCRATCH = "/recorded"
 TPU = {"accelerator": "v6e-1", "zones": cloud.ZONE, "tier": "spot"}
 NODE = {"acceleratorType": "v6e-1", "runtimeVersion": "v2-alpha-tpuv6e"}
 #: Jobs wait only on the workers of the recording, so that they are caught in mid-run.

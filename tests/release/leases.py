@@ -1,0 +1,36 @@
+"""Today's loop, on a plan and a journal that were stored as JSON."""
+
+import asyncio
+import json
+
+from google.auth.credentials import AnonymousCredentials
+
+from tests.support.leases import PATIENCE
+from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.core.journal import Journal
+from tpuflow.core.plan import Plan
+from tpuflow.engine.runner import run_test
+from tpuflow.engine.world import World
+from tpuflow.settings import Settings
+
+
+def opened(stored):
+    plan, journal = json.dumps(stored["plan"]), json.dumps(stored["journal"])
+    return Plan.model_validate_json(plan), Journal.model_validate_json(journal)
+
+
+async def finish(plan, journal, cancel=False):
+    settings, cancelled = Settings.load(), asyncio.Event()
+    if cancel:
+        cancelled.set()
+    tpus = CloudTpus(settings, AnonymousCredentials())
+    try:
+        async with asyncio.timeout(PATIENCE):
+            return await run_test(plan, journal, World(settings, tpus, print), cancelled)
+    finally:
+        await tpus.close()
+
+
+def held(emulator):
+    state = emulator.control.state()
+    return [each["name"].rpartition("/")[2] for kind in state.values() for each in kind]
