@@ -15,6 +15,7 @@ from tpuflow.remote.agent.masking import Masker, spellings
 from tpuflow.remote.agent.protocol import KB, MB
 from tpuflow.remote.routes import SSH_ERRORS, Connection
 from tpuflow.remote.ssh import asyncssh
+from tpuflow.text import UNICODE, encoding_of
 
 #: Of a longer output, this much of the start and this much of the end are kept.
 KEPT_BYTES = 64 * KB
@@ -69,8 +70,11 @@ def read_script(path: Path) -> str:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_SCRIPT_BYTES:
         raise BadInput(f"{path} is over the limit of 1 MB. Copy it to the hosts, then run it.")
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = data.decode(encoding, errors="replace" if encoding == "utf-16" else "surrogateescape")
+    try:
+        # Bytes that are not Unicode reach the host unchanged.
+        text = data.decode(encoding_of(data, UNICODE), "surrogateescape").removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not a script: {error.reason}.") from None
     if "\0" in text or not text.strip():
         raise BadInput(f"{path} is not a script: it is empty or binary.")
     return text.replace("\r\n", "\n")
