@@ -39,10 +39,15 @@ def check_labels(labels: dict[str, str]) -> None:
     if len(labels) > MAX_LABELS:
         raise bad_request(f"There are more than {MAX_LABELS} labels")
     for key, value in labels.items():
-        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}", key):
+        if not (key[:1].isalpha() and _fits_a_label(key)):
             raise bad_request(f'Invalid label key "{key}"')
-        if not re.fullmatch(r"[a-z0-9_-]{0,63}", value):
+        if not _fits_a_label(value):
             raise bad_request(f'Invalid value "{value}" for label "{key}"')
+
+
+def _fits_a_label(text: str) -> bool:
+    """Google allows the lower-case letters of any script."""
+    return bool(re.fullmatch(r"[\w-]{0,63}", text)) and text == text.lower()
 
 
 def check_metadata(metadata: dict[str, str]) -> None:
