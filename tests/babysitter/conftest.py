@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.leases import PATIENCE, ZONE, until
 from tpuflow.cloud.api import location
+from tpuflow.core.lifecycle import work
 from tpuflow.core.progress import Progress
 from tpuflow.core.tpu import Place, Tpu
 from tpuflow.engine.babysitter.beginning import Target, begin
@@ -117,7 +118,8 @@ class Nursery:
 
 
 @pytest.fixture
-async def nursery(bench):
+async def nursery(bench, monkeypatch):
+    monkeypatch.setattr(work, "SHORTEST_WAIT_AFTER_A_JOB", 0.2)
     made = Nursery(bench)
     yield made
     await made.interrupt()

@@ -2,19 +2,29 @@
 
 from datetime import date
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuflow.core import journal as j
 from tpuflow.core.compaction import compact
+from tpuflow.core.durations import DAY, HOUR, MINUTE
 from tpuflow.core.lifecycle import Goal, Situation, decide
-from tpuflow.core.lifecycle.actions import Delete, Wait
+from tpuflow.core.lifecycle.actions import Collect, Delete, Wait
 from tpuflow.core.names import Owner
-from tpuflow.core.observation import Observation, Phase, Sighting
+from tpuflow.core.observation import (
+    Observation,
+    Phase,
+    RunState,
+    RunView,
+    Sighting,
+    Trouble,
+    WorkerView,
+)
 from tpuflow.core.outcomes import Fault, FaultKind, Outcome
 from tpuflow.core.plan import Budgets, Plan, Watch
 from tpuflow.core.progress import Progress
-from tpuflow.core.steps import Step
+from tpuflow.core.steps import Stall, Step
 from tpuflow.core.tpu import Tpu
 
 PLAN = Plan(
@@ -86,15 +96,16 @@ class Story:
         self.refuse()
         self.arrive()
 
-    def decision(self, now, tpu=None):
-        progress = Progress(compact(j.Journal(events=tuple(self.events)), most=10))
-        return decide(Situation(PLAN, progress, Goal.CONCLUDED, Observation({0: tpu}), now))
+    def decision(self, now, tpu=None, plan=PLAN, steps=(), **seen):
+        progress = Progress(compact(j.Journal(steps=steps, events=tuple(self.events)), most=10))
+        return decide(Situation(plan, progress, Goal.CONCLUDED, Observation({0: tpu}, **seen), now))
 
 
 def essentials(journal):
     p = Progress(journal)
     held = p.hold and (p.hold.request, p.hold.ready, p.hold.boot, p.hold.announced)
-    return (p.requests, p.attempt, p.preemptions, p.proven, p.failure, p.restarted_after, held)
+    counts = (p.requests, p.attempt, p.preemptions, p.restarted_after)
+    return (*counts, p.proven, p.failure, p.queued_since, p.last_loss, held)
 
 
 @given(st.lists(st.sampled_from(["crash", "reboot", "lose_key", "preempt"]), max_size=25))
@@ -136,3 +147,70 @@ def test_remains_that_will_not_go_are_deleted_for_as_long_as_it_takes():
     story.add(j.Called, call="delete")
     remains = Sighting(Phase.LOST, "SUSPENDED", marks=("1",))
     assert isinstance(story.decision(story.now + 7 * 86400, remains), Delete)
+
+
+def with_budgets(**budgets):
+    return PLAN.model_copy(update={"budgets": PLAN.budgets.model_copy(update=budgets)})
+
+
+def test_the_queue_timeout_counts_from_the_first_request_however_many_follow():
+    story = Story()
+    for _ in range(100):
+        story.refuse(FaultKind.NO_CAPACITY)
+    plan = with_budgets(queue=HOUR)
+    assert isinstance(story.decision(HOUR, plan=plan).event, j.Requested)
+    assert story.decision(HOUR + 1, plan=plan).event.outcome is Outcome.NO_CAPACITY
+
+
+READY = Sighting(Phase.READY, "READY", uid="1", marks=("1",))
+FROZEN = WorkerView(1, Trouble.NO_ANSWER, "timed out")
+STALLING = (STEPS[0], STEPS[1].model_copy(update={"stall": Stall(timeout=10 * MINUTE)}))
+
+
+@pytest.fixture
+def training():
+    story = Story()
+    story.arrive()
+    story.add(j.StepLaunched)
+    return story
+
+
+def watch(story, *workers, after=DAY, doubt=0, steps=STALLING):
+    plan = with_budgets(unreachable=None, repair=30 * MINUTE)
+    return story.decision(story.now + after, READY, plan, steps, workers=workers, doubt=doubt)
+
+
+def answering(story, state=RunState.RUNNING, **run):
+    connected = next(event for event in story.events if isinstance(event, j.Connected))
+    return WorkerView(0, boot_id=connected.boot_ids[0], run=RunView(state, **run))
+
+
+def test_a_frozen_host_is_replaced_once_it_and_the_stall_have_passed_their_limits(training):
+    stalled, busy = answering(training, quiet_for=10 * MINUTE), answering(training, quiet_for=1)
+    assert isinstance(watch(training, stalled, FROZEN, doubt=29 * MINUTE), Wait)
+    assert isinstance(watch(training, busy, FROZEN, doubt=DAY), Wait)
+    assert isinstance(watch(training, stalled, FROZEN, doubt=DAY, steps=STEPS), Wait)
+    loss = watch(training, stalled, FROZEN, doubt=30 * MINUTE).event
+    assert (loss.fault.kind, "worker 1 does not answer" in loss.message) == ("preempted", True)
+
+
+def test_a_frozen_host_that_keeps_a_failed_job_from_restarting_is_replaced(training):
+    training.crash()
+    training.events.pop()
+    idle = answering(training, RunState.MISSING)
+    assert isinstance(watch(training, idle, FROZEN, doubt=29 * MINUTE, steps=STEPS), Wait)
+    assert isinstance(watch(training, idle, FROZEN, doubt=HOUR, steps=STEPS).event, j.Abandoned)
+
+
+def test_a_tpu_on_which_no_worker_answers_is_kept_as_the_fault_may_be_our_networks(training):
+    assert isinstance(watch(training, FROZEN, FROZEN, doubt=DAY), Wait)
+
+
+@pytest.mark.parametrize(("ran", "wait"), [(1, 10), (HOUR, 36), (7 * DAY, 5 * MINUTE)])
+def test_a_job_has_finished_only_once_its_workers_have_outlived_it(training, ran, wait):
+    def after_exit(seconds):
+        exited = answering(training, RunState.EXITED, exit_code=0, quiet_for=seconds)
+        return watch(training, exited, after=ran + seconds)
+
+    assert isinstance(after_exit(wait - 1), Wait)
+    assert isinstance(after_exit(wait + 1), Collect)

@@ -5,6 +5,7 @@ from google.auth.credentials import AnonymousCredentials, Credentials
 from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.outcomes import FaultKind
+from tpuflow.engine.housekeeping import sweep
 from tpuflow.settings import Settings
 
 ADDRESSES = "projects/p/regions/us-east5/addresses"
@@ -78,3 +79,15 @@ async def test_an_expired_token_is_refreshed_once_and_sent(tmp_path):
         transport = httpx.MockTransport(echo)
         compute._client = httpx.AsyncClient(base_url="https://127.0.0.1/", transport=transport)
         assert [await compute.get("projects/p") for _ in range(2)] == [{"sent": "Bearer new"}] * 2
+
+
+async def test_a_sweep_releases_only_the_addresses_that_it_showed(compute, tmp_path):
+    await compute.call("POST", ADDRESSES, {"name": "tpu-shown"})
+    settings = Settings.load(home=tmp_path, poll_interval=0.02).with_identity()
+
+    def reserve_another_and_agree(report):
+        url = settings.compute_endpoint + ADDRESSES
+        return httpx.post(url, json={"name": "tpu-new"}, trust_env=False).is_success
+
+    await sweep(settings, AnonymousCredentials(), ["p"], reserve_another_and_agree, addresses=True)
+    assert await names(compute) == ["tpu-new"]

@@ -106,7 +106,8 @@ def test_a_timeout_stops_the_command_with_its_children(control, pair):
     assert pair.select("t").run("grep -q sleep /proc/$(cat child)/cmdline").failures
 
 
-def test_ctrl_c_stops_the_commands_and_says_what_costs_money(control, pair, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_stops_the_commands_and_says_what_costs_money(control, pair, tmp_path, stop):
     words = ["fleet", "run", tmp_path / "fleet.yaml", "sleep 987; touch after"]
     with subprocess.Popen(
         [sys.executable, "-m", "tpuflow", *words],
@@ -115,7 +116,7 @@ def test_ctrl_c_stops_the_commands_and_says_what_costs_money(control, pair, tmp_
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         eventually(lambda: all("sleep 987" in commands_on(control, n) for n in machines(control)))
-        child.send_signal(signal.SIGINT)
+        child.send_signal(stop)
         assert "costing money until `tpuflow fleet down`: t-000, w-001." in child.stderr.read()
     assert child.returncode == 130
     eventually(lambda: not any("sleep 987" in commands_on(control, n) for n in machines(control)))

@@ -234,6 +234,7 @@ def _describe(
         has_job = any(step.kind == "work" for step in journal.steps)
         what = "TRAIN_CMD is run over SSH" if has_job else "there is no job"
         lines.append(f"no startup script was given or found, so {what}")
+    lines += [f"warning: {warning}" for warning in (watchdog.warnings if watchdog else ())]
     return "\n".join([*lines, f"options in force: {_in_force(options)}"])
 
 
