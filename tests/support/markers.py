@@ -23,6 +23,8 @@ BY_FIXTURE = {
     "tofu": "real_clock",
     "worker": "real_clock",
 }
+#: Each pytest worker that met one of these would spend minutes on a copy of its own.
+ON_ONE_WORKER = {"deployment": "airflow", "uv": "installs"}
 
 #: The slow things that the current test has done, each with the marker that it calls for.
 _done = {}
@@ -45,6 +47,8 @@ def pytest_itemcollected(item):
     names |= {BY_FIXTURE[fixture] for fixture in item.fixturenames if fixture in BY_FIXTURE}
     for name in names:
         item.add_marker(name)
+    for fixture in ON_ONE_WORKER.keys() & item.fixturenames:
+        item.add_marker(pytest.mark.xdist_group(ON_ONE_WORKER[fixture]))
 
 
 def pytest_collection_modifyitems(config, items):
