@@ -1,28 +1,42 @@
 """Settings: arguments first, then `TPUFLOW_*` variables, then `config.toml` in `TPUFLOW_HOME`."""
 
+import difflib
 import ipaddress
+import logging
 import os
+import re
 import secrets
 import tempfile
 import tomllib
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, SecretStr, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from tpuflow.core.durations import DAY, HOUR, Duration, Timeout
+from tpuflow.core.accelerators import GENERATIONS
+from tpuflow.core.durations import DAY, HOUR, Duration, Timeout, parse_duration
 from tpuflow.core.errors import BadInput, nearest
+from tpuflow.core.tpu import Tier
+from tpuflow.text import decode
 
 CONFIG_FILE = "config.toml"
 DEPLOYMENT_FILE = "deployment.toml"
 URL = r"^https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/\S*)?$"
+
+_DURATION = re.compile(r"(.*_)?(wait|max_age)|keep_on_failure|startup")
+_DURATION_IN_A_TEST = re.compile(rf"{_DURATION.pattern}|(.*_)?timeout")
+
+log = logging.getLogger(__name__)
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="TPUFLOW_",
         env_ignore_empty=True,
+        allow_inf_nan=False,
         frozen=True,
         hide_input_in_errors=True,
         use_attribute_docstrings=True,
@@ -81,7 +95,7 @@ class Settings(BaseSettings):
     """A folder or `gs://` address for logs and outputs. Default: `artifacts` in `home`."""
     artifacts_timeout: PositiveFloat = 120
     """Seconds that copying one step's artifacts may take. After that they stay in `home`."""
-    prices: dict[str, float] = {}
+    prices: dict[str, NonNegativeFloat] = {}
     """USD per chip-hour, by generation or generation and tier: `{"v6e:spot": 1.1}`."""
 
     vllm_image: str = "vllm/vllm-tpu"
@@ -105,15 +119,16 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, **given: Any) -> "Settings":
         """Read all sources, and explain what is wrong with any."""
+        variables = _read_variables()
+        chosen = {**variables, **given}
+        home = Path(chosen.get("home", cls.model_fields["home"].default)).expanduser().resolve()
+        config = _read_config(home)
         try:
-            chosen = {**EnvSettingsSource(cls)(), **given}
-            home = Path(chosen.get("home", cls.model_fields["home"].default)).expanduser().resolve()
-            files = {**_read_toml(home / DEPLOYMENT_FILE), **_read_toml(home / CONFIG_FILE)}
-            return cls(**{**files, **chosen, "home": home})
+            return cls(**{**_read_toml(home / DEPLOYMENT_FILE), **config, **chosen, "home": home})
         except ValidationError as error:
-            raise BadInput(_explain(error)) from None
-        except SettingsError as error:
-            raise BadInput(f"A TPUFLOW_* variable is not valid JSON: {error}.") from None
+            name = str(error.errors()[0]["loc"][0])
+            place = _place(home / CONFIG_FILE, name) if name in config.keys() - chosen else ""
+            raise BadInput(place + _explain(error)) from None
 
     @property
     def api_is_local(self) -> bool:
@@ -151,9 +166,105 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_variables() -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        variables = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise BadInput(f"A TPUFLOW_* variable is not valid JSON: {error}.") from None
+    for name, value in variables.items():
+        _check_written(name, value)
+    for name in os.environ:
+        if name.upper().startswith("TPUFLOW_"):
+            _warn_of_a_typo(name)
+    return variables
+
+
+@cache
+def _warn_of_a_typo(variable: str) -> None:
+    """Not an error, as jobs and other programs have variables with this prefix too."""
+    name = variable.lower().removeprefix("tpuflow_")
+    close = difflib.get_close_matches(name, Settings.model_fields, cutoff=0.85)
+    if close and name not in close:
+        log.warning("%s is no setting. Did you mean TPUFLOW_%s?", variable, close[0].upper())
+
+
+def _read_config(home: Path) -> dict[str, Any]:
+    path = home / CONFIG_FILE
+    config = _read_toml(path, decode)
+    for name, value in config.items():
+        try:
+            _check_written(name, value)
+            if name == "home" and Path(str(value)).expanduser().resolve() != home:
+                raise BadInput(
+                    "This file is found in `home`, so it cannot move it. Set TPUFLOW_HOME."
+                )
+        except BadInput as error:
+            raise BadInput(f"{_place(path, name)}{error}") from None
+    return config
+
+
+def _place(path: Path, name: str) -> str:
+    text = decode(path.read_bytes())
+    found = re.search(rf"""^[ \t\["']*{re.escape(name)}\b""", text, re.M)
+    line = text.count("\n", 0, found.start()) + 1 if found else 1
+    return f"{path}:{line}: "
+
+
+def _check_written(name: str, value: Any) -> None:
+    """Files and variables are as strict as suites. Python may still give a duration in seconds."""
+    if name not in Settings.model_fields:
+        raise BadInput(_unknown(name))
+    try:
+        if isinstance(value, bool) and Settings.model_fields[name].annotation in (int, float):
+            raise BadInput("must be a number.")
+        if _DURATION.fullmatch(name):
+            parse_duration(str(value))
+        elif name == "prices" and isinstance(value, dict):
+            _check_prices(value)
+        elif name == "test_overlay":
+            _check_durations(value)
+        elif name == "artifacts" and re.match(r"gs:(?!//[a-z0-9])", str(value), re.I):
+            raise BadInput("a bucket is written like gs://my-bucket/tpuflow.")
+        elif name == "api_endpoint" and re.match("https?://", str(value)):
+            raise BadInput("write a host and its port, like tpu.googleapis.com:443.")
+        elif name == "compute_endpoint" and not re.match(URL, str(value)):
+            raise BadInput("write a URL that starts with https://.")
+    except BadInput as error:
+        raise BadInput(_wrong(name, str(error))) from None
+
+
+def _check_prices(prices: dict[str, Any]) -> None:
+    generations = [*GENERATIONS, "v5e"]
+    for key, price in prices.items():
+        generation, colon, tier = key.partition(":")
+        if key in Settings.model_fields:
+            raise BadInput(f"{key!r} is a setting of its own. Move it above [prices].")
+        if generation not in generations:
+            raise BadInput(
+                f"{generation!r} is no generation. Choose from {', '.join(generations)}."
+            )
+        if colon and tier not in list(Tier):
+            raise BadInput(f"{tier!r} is no tier. Choose from {', '.join(Tier)}.")
+        if isinstance(price, bool):
+            raise BadInput(f"the price of {key!r} must be a number.")
+
+
+def _check_durations(fields: Any) -> None:
+    for item in fields if isinstance(fields, list) else ():
+        _check_durations(item)
+    for name, value in fields.items() if isinstance(fields, dict) else ():
+        if _DURATION_IN_A_TEST.fullmatch(name) and value is not None:
+            parse_duration(str(value))
+        elif name not in ("env", "secrets", "labels", "metadata", "metrics", "dimensions"):
+            _check_durations(value)
+
+
+def _read_toml(
+    path: Path, as_text: Callable[[bytes], str] = lambda data: data.decode("utf-8-sig")
+) -> dict[str, Any]:
+    """The default is for the file that tpuflow writes, and that every task reads."""
+    try:
+        return tomllib.loads(as_text(path.read_bytes()))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
@@ -177,5 +288,14 @@ def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     name = str(first["loc"][0])
     if first["type"] == "extra_forbidden":
-        return f"There is no setting {name!r}.{nearest(name, Settings.model_fields)}"
-    return f"The setting {name!r} (TPUFLOW_{name.upper()}) is wrong: {first['msg']}."
+        return _unknown(name)
+    inner = "".join(f"{part}: " for part in first["loc"][1:])
+    return _wrong(name, inner + first["msg"].removeprefix("Value error, "))
+
+
+def _unknown(name: str) -> str:
+    return f"There is no setting {name!r}.{nearest(name.lower(), Settings.model_fields)}"
+
+
+def _wrong(name: str, cause: str) -> str:
+    return f"The setting {name!r} (TPUFLOW_{name.upper()}) is wrong: {cause.removesuffix('.')}."
