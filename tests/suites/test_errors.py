@@ -73,7 +73,7 @@ def test_errors_outside_a_test_point_at_their_own_line(refusal, field, message):
     ("tests", "message"),
     [
         ("- name: a\n- name: a", "7: name: two tests are called 'a'. The first is on line 6."),
-        ("- name: a b.c", "6: name: 'a b.c' is not allowed here. Did you mean 'a-b-c'?"),
+        ("- name: a b.c", "6: name: 'a b.c' is not allowed here. Did you mean 'a-b.c'?"),
         ("- name: a\n- run: b", "7: name: is required."),
     ],
 )

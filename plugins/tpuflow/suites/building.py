@@ -9,11 +9,13 @@ from typing import Any
 from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import LeaseSpec, Suite, TestSpec
 from tpuflow.suites import matrix
+from tpuflow.suites.checks import Faults, faults_of, suite_faults
+from tpuflow.suites.keys import check_keys
 from tpuflow.suites.merging import has, merge_test
 from tpuflow.suites.reading import read_yaml
 from tpuflow.suites.schedules import check_schedule, check_timezone
 from tpuflow.suites.tree import Location, Map, Problem, Seq, adopt, locate, weight
-from tpuflow.suites.validation import check_known, validate
+from tpuflow.suites.validation import validate
 from tpuflow.workloads.files import resolve_files
 
 MAX_TESTS = 10_000
@@ -36,7 +38,7 @@ def make_test(fields: Mapping[str, Any], base: Path) -> TestSpec:
     with explained():
         if fields.get("matrix"):
             raise Problem("makes several tests, so it needs a suite.", "matrix")
-        return _test(adopt(fields), base, None)
+        return build_test(adopt(fields), base, None)
 
 
 def make_lease(fields: Mapping[str, Any]) -> LeaseSpec:
@@ -61,15 +63,21 @@ def _blamed_on(fields: Map, location: Location) -> Iterator[None]:
         raise Problem(str(error), *locate(fields, location, None)) from None
 
 
+def _refuse(faults: Faults, fields: Map, line: int | None) -> None:
+    for location, cause in faults:
+        raise Problem(cause, *locate(fields, location, line))
+
+
 def _suite(fields: Any, base: Path) -> Suite:
     if not isinstance(fields, Map):
         raise Problem("is not a suite: that is a map with `name` and `tests`.", line=1)
     # Keys such as `x-common` only hold anchors.
     fields = fields.without(*(key for key in fields if str(key).startswith("x-")))
-    check_known(Suite, fields)
+    check_keys(Suite, fields)
     first_line = next(iter(fields.lines.values()), None)
     tests = _tests(_templates(fields, first_line), base)
     suite = validate(Suite, fields.without("defaults", "tests"), first_line, tests=tests)
+    _refuse(suite_faults(suite), fields, first_line)
     with _blamed_on(fields, ("timezone",)):
         check_timezone(suite.timezone)
     if suite.schedule is not None:
@@ -83,7 +91,6 @@ def _templates(fields: Map, first_line: int | None) -> list[tuple[Map, int | Non
     defaults = fields["defaults"] if has(fields, "defaults") else Map()
     if not isinstance(defaults, Map):
         raise Problem("must be a map of a test's fields.", "defaults", fields.lines["defaults"])
-    check_known(TestSpec, defaults)
     written = fields.get("tests")
     if not (isinstance(written, Seq) and written):
         cause = "must be a list of tests, each starting with `- name:`."
@@ -109,7 +116,7 @@ def _tests(templates: list[tuple[Map, int | None]], base: Path) -> list[TestSpec
     lines: dict[str, int | None] = {}
     for template, line in templates:
         for fields in matrix.expand(template):
-            tests.append(test := _test(fields, base, line))
+            tests.append(test := build_test(fields, base, line))
             if test.name in lines:
                 first = f" The first is on line {lines[test.name]}." if line else ""
                 raise Problem(f"two tests are called {test.name!r}.{first}", "name", line)
@@ -117,8 +124,9 @@ def _tests(templates: list[tuple[Map, int | None]], base: Path) -> list[TestSpec
     return tests
 
 
-def _test(fields: Map, base: Path, line: int | None) -> TestSpec:
+def build_test(fields: Map, base: Path, line: int | None) -> TestSpec:
     test = validate(TestSpec, fields, line, subject=f"test {fields.get('name')!r}")
+    _refuse(faults_of(test), fields, line)
     if not test.files:
         return test
     for index, path in enumerate(test.files):

@@ -13,9 +13,9 @@ from tpuflow.suites.merging import has, merge_test
 from tpuflow.suites.tree import Map, Problem, Seq, is_blank, is_null, weight
 
 MAX_LABEL = 80
-_SHORT_FORMS = {"accelerator": "tpu.accelerator", "zones": "tpu.zones", "tier": "tpu.tier"}
+SHORT_FORMS = {"accelerator": "tpu.accelerator", "zones": "tpu.zones", "tier": "tpu.tier"}
 #: Their values make sense in a name without saying what they are.
-_SELF_EVIDENT = frozenset({*_SHORT_FORMS, "model", "image", "tag", "tpu", "existing"})
+_SELF_EVIDENT = frozenset({*SHORT_FORMS, "model", "image", "tag", "tpu", "existing"})
 
 
 def count(test: Map) -> int:
@@ -61,7 +61,7 @@ def set_field(test: Map, field: str, value: Any, line: int | None) -> Map:
     """Return the test with a value laid over one field, named by a dotted path or a short form."""
     if field == "model":
         field = "vllm.model" if has(test, "vllm") else "env.MODEL"
-    path = _split(_SHORT_FORMS.get(field, field))
+    path = _split(SHORT_FORMS.get(field, field))
     if path[0] == "vllm" and path[1:2] == ["loads"] and len(path) > 2:
         path, value = path[:2], _each_load(test, _nest(path[2:], value, line), line)
     return merge_test(test, _nest(path, value, line))

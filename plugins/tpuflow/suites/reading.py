@@ -1,5 +1,6 @@
 """Reads a YAML file into a tree. Every scalar stays the text that was typed."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import yaml
 
 from tpuflow.core.errors import nearest
-from tpuflow.suites.tree import Map, Null, Problem, Seq, weight
+from tpuflow.suites.tree import Bare, Map, Null, Overflow, Problem, Seq, is_blank, weight
 from tpuflow.text import decode
 
 MAX_BYTES = 1024 * 1024
@@ -17,6 +18,7 @@ MAX_VALUES = 1_000_000
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_COLON = re.compile(r"\s*:")
 _HARMLESS_TAGS = frozenset(
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")
 )
@@ -25,7 +27,7 @@ _HARMLESS_TAGS = frozenset(
 def read_yaml(path: Path) -> Any:
     text = text_of(_read(path))
     try:
-        return _Builder(yaml.parse(text, _LOADER)).document()
+        return _Builder(text).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_problem(error, text) from None
     except yaml.reader.ReaderError as error:
@@ -63,6 +65,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
     for near in range(max(index - 1, 0), index + 1):
         if ":\N{NO-BREAK SPACE}" in lines[near]:
             return Problem("has a no-break space after ':'. Type a plain one.", line=near + 1)
+    if "unexpected ':'" in str(error.problem):
+        return Problem("needs a space after each ':' that ends a key.", line=index + 1)
     indent = lines[index].removesuffix(lines[index].lstrip())
     hint = (
         "Indent with plain spaces, not tabs."
@@ -79,8 +83,9 @@ def _line(event: Any) -> int:
 class _Builder:
     """Works from the parser's events, so that limits apply before anything is expanded."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         #: Each anchor's value, weight and depth.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._weight = 0
@@ -142,15 +147,35 @@ class _Builder:
         return items
 
     def _mapping(self, depth: int) -> Map:
-        entries = Map()
+        entries, overflow = Map(), None
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key, line = self._value(event, depth), _line(event)
             if not isinstance(key, str):
                 raise Problem("a key must be text. Quote text that starts with '{{'.", line=line)
-            if key in entries:
+            value = self._value(first := next(self._events), depth)
+            if is_blank(value) and not _COLON.match(self._text, event.end_mark.index):
+                value = _bare(overflow, event)
+            else:
+                overflow = self._unquoted(key, first)
+            # The second 000 of `1,000,000` is reported with the first.
+            if key in entries and not (isinstance(value, Bare) and isinstance(entries[key], Bare)):
                 raise Problem(f"is given twice, first on line {entries.lines[key]}.", key, line)
-            entries.put(str(key), self._value(next(self._events), depth), line)
+            if key not in entries:
+                entries.put(str(key), value, line)
         return _with_merged(entries) if "<<" in entries else entries
+
+    def _unquoted(self, key: str, value: Any) -> Overflow | None:
+        if getattr(value, "style", True):  # Only scalars have one, and a plain one's is empty.
+            return None
+        return Overflow(key, self._text, value.start_mark.index, value.end_mark.index)
+
+
+def _bare(overflow: Overflow | None, key: Any) -> Bare:
+    value = Bare()
+    value.overflow = overflow
+    if overflow:
+        overflow.end = key.end_mark.index
+    return value
 
 
 def _with_merged(entries: Map) -> Map:

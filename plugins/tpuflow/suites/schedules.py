@@ -1,17 +1,21 @@
 """Checks a suite's schedule and timezone."""
 
+import difflib
 import zoneinfo
 
-from tpuflow.core.errors import BadInput, nearest
+from tpuflow.core.errors import BadInput
 
 PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+_OTHER_PRESETS = {"nightly": "@daily", "midnight": "@daily", "annually": "@yearly"}
 
 
 def check_schedule(schedule: str) -> None:
     if schedule in PRESETS:
         return
     if len(schedule.split()) != 5:
-        hint = nearest(schedule.lower(), PRESETS) or " Write five fields, like '0 2 * * *'."
+        typed = schedule.lower().removeprefix("@")
+        names = {preset.removeprefix("@"): preset for preset in PRESETS} | _OTHER_PRESETS
+        hint = _spelling(typed, names) or " Write five fields, like '0 2 * * *'."
         raise BadInput(f"{schedule!r} is not a cron expression or a preset.{hint}")
 
     from croniter import CroniterBadDateError, croniter  # Slow to import, and often not needed.
@@ -31,9 +35,17 @@ def check_timezone(name: str) -> None:
     try:
         zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        known = sorted(zoneinfo.available_timezones())
-        spelled = name.lower().replace(" ", "_")
-        same = [zone for zone in known if spelled in (zone.lower(), zone.lower().split("/")[-1])]
-        hint = f" Did you mean {same[0]!r}?" if same else nearest(name, known)
+        zones = sorted(zoneinfo.available_timezones(), reverse=True)
+        cities = {zone.lower().rpartition("/")[2]: zone for zone in zones} | {"utc": "UTC"}
+        city = name.lower().replace(" ", "_").rpartition("/")[2]
+        # Abbreviations and offsets that look alike are hours apart, and Etc/GMT+2 is UTC-2.
+        is_a_word = city.replace("_", "").isalpha() and (len(city) > 4 or city in cities)
+        hint = _spelling(city, cities) if is_a_word else ""
         usage = " Timezones look like 'America/Los_Angeles'."
         raise BadInput(f"{name!r} is not a timezone.{hint or usage}") from None
+
+
+def _spelling(typed: str, names: dict[str, str]) -> str:
+    close = difflib.get_close_matches(typed, names, cutoff=0.8)
+    slips = [name for name in close if abs(len(name) - len(typed)) <= 1]
+    return f" Did you mean {names[slips[0]]!r}?" if slips else ""

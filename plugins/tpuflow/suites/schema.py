@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from tpuflow.core.specs import Suite, TestSpec
 from tpuflow.core.tpu import Tier
-from tpuflow.suites.validation import models_in
+from tpuflow.suites.fields import models_in
 
 Schema = dict[str, Any]
 

@@ -1,6 +1,7 @@
 """Maps and lists that remember on which line each entry was written."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -38,6 +39,26 @@ class Seq(list[Any]):
 
 class Null(str):
     """YAML's `null`, `~` or nothing. It keeps its spelling, since in `env` it is text."""
+
+
+@dataclass
+class Overflow:
+    """An unquoted value in braces, with the keys that its commas made: `zones: a, b`."""
+
+    key: str
+    source: str
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source[self.start : self.end].strip()
+
+
+class Bare(Null):
+    """The value of a key in braces that has no colon after it, as in `{max:50}`."""
+
+    overflow: Overflow | None = None
 
 
 class Problem(Exception):

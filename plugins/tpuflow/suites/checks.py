@@ -1,0 +1,99 @@
+"""What the models accept, but a worker or Airflow would refuse once it is too late."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from tpuflow.core.errors import nearest
+from tpuflow.core.specs import JOB_VARIABLES, Suite, TestSpec
+from tpuflow.suites.tree import Location
+
+Faults = Iterator[tuple[Location, str]]
+
+#: Linux's limits on one variable or argument, and on all those of a process.
+MAX_ARGUMENT_BYTES = 128 * 1024
+MAX_ENVIRONMENT_BYTES = 2 * 1024 * 1024
+MAX_TAG = 100
+MAX_METRIC_NAME = 200
+
+
+def suite_faults(suite: Suite) -> Faults:
+    for index, tag in enumerate(suite.tags):
+        if len(tag) > MAX_TAG:
+            yield ("tags", index), f"has {len(tag)} characters, and Airflow takes {MAX_TAG}."
+        if "\0" in tag:
+            yield ("tags", index), "holds a NUL character, which Airflow cannot store."
+    if "\0" in (suite.description or ""):
+        yield ("description",), "holds a NUL character, which Airflow cannot store."
+    if ".." in suite.name:
+        yield ("name",), "has two dots in a row, which Airflow does not take in an id."
+    if suite.start_date and not 1970 <= suite.start_date.year < 9999:
+        yield ("start_date",), f"{suite.start_date} is out of range. Write it like 2025-01-31."
+
+
+def faults_of(test: TestSpec) -> Faults:
+    yield from _too_long(test)
+    for index, report in enumerate(test.reports):
+        if cause := _never_matches(report.path):
+            yield ("reports", index, "path"), cause
+    for name in test.metrics:
+        if len(name) > MAX_METRIC_NAME:
+            yield ("metrics", name), f"is a name of more than {MAX_METRIC_NAME} characters."
+    if test.stall and test.stall.heartbeat and (cause := _never_seen(test.stall.heartbeat, test)):
+        yield ("stall", "heartbeat"), cause
+
+
+def _too_long(test: TestSpec) -> Faults:
+    option = "--env=" if test.container else ""
+    sizes = {name: _size(f"{option}{name}={value}") for name, value in test.env.items()}
+    for name, size in sizes.items():
+        if size >= MAX_ARGUMENT_BYTES:
+            yield ("env", name), "is longer than the 128 KB that a variable can hold. Use `files`."
+    if sum(sizes.values()) >= MAX_ENVIRONMENT_BYTES:
+        yield ("env",), "is more than the 2 MB that all variables can hold. Use `files`."
+    for location, arguments in _arguments(test):
+        if any(_size(argument) >= MAX_ARGUMENT_BYTES for argument in arguments):
+            yield location, "has an argument over the limit of 128 KB."
+
+
+def _arguments(test: TestSpec) -> Iterator[tuple[Location, tuple[str, ...]]]:
+    yield ("docker_args",), test.docker_args
+    if vllm := test.vllm:
+        for name in ("server", "server_args", "client_args"):
+            yield ("vllm", name), getattr(vllm, name)
+        for index, load in enumerate(vllm.loads):
+            yield ("vllm", "loads", index, "args"), load.args
+        if vllm.accuracy:
+            yield ("vllm", "accuracy", "args"), vllm.accuracy.args
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _never_matches(pattern: str) -> str:
+    if inside := re.fullmatch(r"\$\{?TPUFLOW_OUTPUT\}?/+(.+)", pattern):
+        return f"is within TPUFLOW_OUTPUT already. Did you mean {inside[1]!r}?"
+    parts = PurePosixPath(pattern).parts
+    if not parts or "\0" in pattern or pattern.startswith(("/", "~/")) or ".." in parts:
+        return "must name a file within TPUFLOW_OUTPUT: nothing else is collected."
+    if re.search(r"\$\{?TPUFLOW_", pattern):
+        return "cannot hold a variable. Write `*` in its place."
+    if any("**" in part and part != "**" for part in parts):
+        return "can have `**` only as a whole part, as in '**/*.json'."
+    return ""
+
+
+def _never_seen(heartbeat: str, test: TestSpec) -> str:
+    """A heartbeat that cannot be seen would have a healthy job stopped."""
+    if re.search(r"[*\0]|\$\(", heartbeat):
+        return "must name one file: patterns and commands are not expanded."
+    for name in re.findall(r"\$\{?(\w+)", heartbeat):
+        if name.startswith("TPUFLOW_") and name not in {*JOB_VARIABLES, *test.env}:
+            return f"${name} is never set.{nearest(name, JOB_VARIABLES)}"
+        if name in test.env and (test.image or test.vllm):
+            return f"is looked for on the host, where ${name} is not set. Write its value."
+    only_a_container = test.image and not (test.docker_args or test.host_setup or test.vllm)
+    if only_a_container and heartbeat.startswith("/"):
+        return "is in the container, where it cannot be seen. Use a path in $TPUFLOW_OUTPUT."
+    return ""

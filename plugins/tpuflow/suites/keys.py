@@ -1,0 +1,146 @@
+"""Refuses every key that would have no effect, before merging or validation can drop it."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from tpuflow.core.images import Image
+from tpuflow.core.metrics import Metric
+from tpuflow.core.secrets import Secret
+from tpuflow.core.specs import TestSpec
+from tpuflow.core.tpu import Disk, Tier
+from tpuflow.suites import hints, matrix
+from tpuflow.suites.fields import Shape, shapes
+from tpuflow.suites.hints import Models
+from tpuflow.suites.tree import Bare, Map, Problem, Seq
+
+_NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
+
+
+def check_keys(model: type[BaseModel], fields: Map) -> None:
+    _check_fields(fields, [model], "")
+
+
+def check_path(path: str, value: Any, line: int | None, also: Collection[str] = ()) -> None:
+    """Check a field of a test that is named as in a matrix, by a dotted path or a short form."""
+    test = matrix.set_field(Map(), path, value, line)
+    _check_fields(test, [TestSpec], "", [*matrix.SHORT_FORMS, "model", *also])
+
+
+def _check_fields(fields: Map, models: Models, at: str, also: Collection[str] = ()) -> None:
+    known = shapes(models[-1])
+    for key, value in fields.items():
+        name, line = f"{at}{key}", fields.lines[key]
+        if key not in known:
+            hint = _bare_field(key, value, models[-1])
+            hint = hint or hints.unknown_field(str(key), fields, models, also)
+            raise Problem(f"is not a known field. {hint}", _shown(name, models[-1]), line)
+        if isinstance(value, Bare):
+            example = "true" if known[key].is_flag else "VALUE"
+            raise Problem(f"has no value. Write `{key}: {example}`, or leave it out.", name, line)
+        if key == "matrix":
+            _check_matrix(value)
+        elif not known[key].is_map:
+            _check_value(value, known[key], models, name, line)
+        elif isinstance(value, Map):
+            _check_entries(value, known[key], models, name)
+
+
+def _check_value(value: Any, shape: Shape, models: Models, name: str, line: int | None) -> None:
+    if shape.model is None:
+        return
+    if isinstance(value, Map):
+        _check_fields(value, [*models, shape.model], "" if shape.model is TestSpec else f"{name}.")
+    elif isinstance(value, Seq):
+        for index, item in enumerate(value):
+            _check_value(item, shape, models, f"{name}[{index}]", value.lines[index])
+    elif shape.model in (Image, Disk) and isinstance(value, str):
+        # These can be written as text, so a map's only entry without its space would pass as one.
+        field, colon, _ = value.partition(":")
+        if colon and field in shapes(shape.model):
+            raise Problem(f"needs a space after `{field}:`.", name, line)
+
+
+def _check_entries(entries: Map, shape: Shape, models: Models, at: str) -> None:
+    """A name alone is valid here, so only one that is part of something else is refused."""
+    for key, value in entries.items():
+        name, line = f"{at}.{key}", entries.lines[key]
+        if isinstance(value, Bare) and (hint := _bare_entry(key, value, shape)):
+            raise Problem(f"has no value. {hint}", _shown(name, shape.model), line)
+        _check_value(value, shape, models, name, line)
+
+
+def _check_matrix(written: Any) -> None:
+    is_axes = isinstance(written, Map)
+    rows = written if isinstance(written, Seq) else [written]
+    for row in (row for row in rows if isinstance(row, Map)):
+        for path, value in row.items():
+            if isinstance(value, Bare):
+                hint = _bare_axis(path, value, is_axes)
+                raise Problem(f"has no value. {hint}".strip(), f"matrix.{path}", row.lines[path])
+            for choice, line in _choices(value, row.lines[path], is_axes):
+                check_path(str(path), choice, line)
+
+
+def _choices(value: Any, line: int | None, is_axis: bool) -> Iterator[tuple[Any, int | None]]:
+    if not (is_axis and isinstance(value, Seq) and value):
+        yield value, line
+        return
+    yield value[0], line
+    yield from ((item, value.lines[i]) for i, item in enumerate(value) if not isinstance(item, str))
+
+
+def _bare_field(key: str, value: Any, model: type[BaseModel]) -> str:
+    if not isinstance(value, Bare) or model is Secret:
+        return ""
+    known = shapes(model)
+    if (entry := hints.split_entry(key)) and (meant := hints.closest(entry[0], known)):
+        return hints.missing_space(meant, "env:NAME" if known[meant].model is Secret else entry[1])
+    cut = value.overflow
+    if cut is None or cut.key not in known or known[cut.key].model is Secret or key in list(Tier):
+        return ""
+    is_number = re.search(r"\b(int|float)\b", repr(model.model_fields.get(cut.key)))
+    takes_text = not (is_number or known[cut.key].is_flag or cut.key in ("better", "tier"))
+    if takes_text or re.fullmatch(_NUMBER, key):
+        is_list = known[cut.key].is_list
+        return hints.cut_by_a_comma(cut, is_list=is_list, is_number=bool(is_number) and not is_list)
+    return ""
+
+
+def _bare_entry(key: str, value: Bare, shape: Shape) -> str:
+    entry = hints.split_entry(key)
+    if shape.model is Secret:
+        return hints.missing_space(entry[0], "env:NAME") if entry else ""
+    if shape.model is Metric:
+        return _bare_metric(key)
+    if entry and not (value.overflow and " " in key):
+        return hints.missing_space(*entry)
+    if value.overflow:
+        return f"{hints.cut_by_a_comma(value.overflow)} For empty text, write `{key}: ''`."
+    return ""
+
+
+def _bare_metric(key: str) -> str:
+    """Names such as `vllm:ttft` hold colons too."""
+    name, colon, rest = key.partition(":")
+    is_rule = colon and (name in shapes(Metric) or re.fullmatch(rf"{_NUMBER}|null|~", rest))
+    if is_rule or re.fullmatch(_NUMBER, key):
+        return "Write a metric and its rules like `loss: {max: 3}`."
+    if " " in key:
+        return f"Put a comma between two names. For one name, write `{key}: {{}}`."
+    return ""
+
+
+def _bare_axis(path: str, value: Bare, is_axis: bool) -> str:
+    if entry := hints.split_entry(path):
+        return hints.missing_space(*entry)
+    if cut := value.overflow:
+        return hints.cut_by_a_comma(cut, is_list=is_axis or cut.key.endswith("zones"))
+    return ""
+
+
+def _shown(name: str, model: type[BaseModel] | None) -> str:
+    """What follows a secret's name may be its value."""
+    return re.sub(r"[:=\s].*", "", name) if model is Secret or ".password" in name else name
