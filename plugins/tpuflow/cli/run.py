@@ -13,23 +13,38 @@ from tpuflow.cli.terminal import echo
 def run(
     suite: Annotated[Path, typer.Argument(help="A suite file.")],
     test: Annotated[list[str] | None, typer.Option(help="Run only this test. Repeatable.")] = None,
+    date: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM-DD", help="Run and file this night, as a backfill does."),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="FIELD=VALUE",
+            help="Change a field, as in tier=spot or env.BATCH=8. Repeatable. "
+            "The results stay out of the baseline.",
+        ),
+    ] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Run a suite's tests. Exits 0 only if all passed, and 2 for bad input."""
     import asyncio
 
-    from tpuflow.cli.suite_plan import plan_suite
+    from tpuflow.cli.suite_plan import choose_tests, parse_night, plan_suite
     from tpuflow.cli.suite_run import run_suite
     from tpuflow.core.outcomes import Outcome
     from tpuflow.suites import load_suite
-    from tpuflow.suites.overrides import Overrides
+    from tpuflow.suites.changes import Changes
 
-    loaded, chosen = load_suite(suite), Overrides(tests=tuple(test or ()))
-    chosen.check_tests([spec.name for spec in loaded.tests])
-    tests = [spec for spec in loaded.tests if chosen.selects(spec.name)]
+    loaded, changes = load_suite(suite), Changes.parse(assignments or ())
+    tests = choose_tests(loaded, [*(test or ()), *changes.form.tests])
+    night = None if date is None else parse_night(date, loaded)
     settings = load_settings(project)
-    results, left_early = asyncio.run(run_suite(plan_suite(loaded, tests, settings), settings))
+    results, left_early = asyncio.run(
+        run_suite(plan_suite(loaded, tests, settings, night, changes), settings)
+    )
     if as_json:
         print_json([result.to_json() for result in results])
     for result in results:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, FiniteFloat, field_validator
 
@@ -14,7 +14,7 @@ from tpuflow.core.model import Model, Text
 from tpuflow.core.specs import LeaseSpec, TestSpec
 from tpuflow.core.tpu import Tier, Tpu
 from tpuflow.suites.merging import merge_test
-from tpuflow.suites.tree import Problem, adopt
+from tpuflow.suites.tree import Map, Problem, adopt
 from tpuflow.suites.validation import validate
 
 Spec = TypeVar("Spec", bound=LeaseSpec)
@@ -82,12 +82,17 @@ class Overrides(Model):
     def apply(self, spec: Spec) -> tuple[Spec, dict[str, str]]:
         """Return the spec as this run wants it, and what really differs, by the form's field."""
         try:
-            changed = _revise(spec, self._changes(spec))
+            changed = validate(type(spec), self.revised_fields(spec), subject="the test")
         except Problem as problem:
             raise BadInput(f"With this run's parameters, {problem}") from None
+        changed = with_distinct_places(changed)
         before, after = _summary(spec), _summary(changed)
         asked = [name for name in after if getattr(self, name)]
         return changed, {name: after[name] for name in asked if after[name] != before[name]}
+
+    def revised_fields(self, spec: LeaseSpec) -> Map:
+        """Return the spec's fields as this run wants them, not yet checked."""
+        return cast(Map, adopt({**_fields(spec), **self._changes(spec)}))
 
     def _changes(self, spec: LeaseSpec) -> dict[str, Any]:
         changes: dict[str, Any] = {"tpu": [self._place(tpu) for tpu in spec.tpu]}
@@ -137,10 +142,9 @@ def _fields(model: Model) -> dict[str, Any]:
     return model.model_dump(exclude_unset=True)
 
 
-def _revise(spec: Spec, changes: Mapping[str, Any]) -> Spec:
-    revised = validate(type(spec), adopt({**_fields(spec), **changes}), subject="the test")
-    places = [tpu for index, tpu in enumerate(revised.tpu) if tpu not in revised.tpu[:index]]
-    return revised.model_copy(update={"tpu": tuple(places)})
+def with_distinct_places(spec: Spec) -> Spec:
+    places = [tpu for index, tpu in enumerate(spec.tpu) if tpu not in spec.tpu[:index]]
+    return spec.model_copy(update={"tpu": tuple(places)})
 
 
 def _other_image(old: Image | None, text: str) -> dict[str, Any]:

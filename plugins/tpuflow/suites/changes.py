@@ -1,0 +1,110 @@
+"""`tpuflow run --set FIELD=VALUE`. A value is text, and is never read as YAML or by a shell."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tpuflow.core.errors import BadInput
+from tpuflow.core.specs import TestSpec
+from tpuflow.suites.assignments import looks_secret
+from tpuflow.suites.building import build_test
+from tpuflow.suites.keys import check_path
+from tpuflow.suites.matrix import set_field
+from tpuflow.suites.overrides import Overrides, with_distinct_places
+from tpuflow.suites.tree import Null, Problem, adopt
+from tpuflow.suites.validation import validate
+
+MAX_RECORDED = 200
+HIDDEN = "***"
+
+_WORD_LISTS = frozenset({"tpu.zones", "tpu.scopes", "tpu.tags", "tpu.disks", "workers", "files"})
+_TEXT_MAPS = ("env.", "tpu.labels.", "tpu.metadata.")
+#: As in `--hf-token VALUE`, `API_KEY=VALUE` and `https://VALUE@host`.
+_CREDENTIAL = re.compile(
+    r"((?:token|secret|password|[_-]key|bearer)[=: ]+)\S+|(://)[^/\s@]+(?=@)", re.I
+)
+#: A shorter value of a variable such as `USE_TOKEN` is no secret, and would hide ordinary text.
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Fields of the trigger form, and fields of a test by dotted path."""
+
+    typed: dict[str, str]
+    form: Overrides
+
+    @classmethod
+    def parse(cls, assignments: Iterable[str]) -> Self:
+        typed: dict[str, str] = {}
+        try:
+            for assignment in assignments:
+                field, value = _split(assignment)
+                if typed.setdefault(field, value) != value:
+                    raise Problem("is given twice. Put commas between a list's items.", field)
+            in_form = {key: text for key, text in typed.items() if key in Overrides.model_fields}
+            validate(Overrides, adopt({key: text.strip() for key, text in in_form.items()}))
+        except Problem as problem:
+            raise BadInput(f"--set {problem}") from None
+        return cls(typed, Overrides.parse(in_form))
+
+    def apply(self, test: TestSpec) -> TestSpec:
+        """The test is checked once, after all changes, as one may need another."""
+        if not self.typed:
+            return test
+        try:
+            fields = self.form.revised_fields(test)
+            for field, text in self.typed.items():
+                if field.startswith("vllm.") and not test.vllm:
+                    raise Problem("is for vLLM tests. Choose those with --test.", field)
+                if field not in Overrides.model_fields:
+                    fields = set_field(fields, field, _value(field, text), None)
+            return with_distinct_places(build_test(fields, Path(), None))
+        except Problem as problem:
+            raise BadInput(f"With --set, in the test {test.name}: {problem}") from None
+
+    def recorded(self, tests: Sequence[TestSpec], environment: Mapping[str, str]) -> dict[str, str]:
+        """Return a result's `overrides`. They are stored and shown, so they hold no secret."""
+        references = [secret for test in tests for secret in test.secrets.values()]
+        references += [test.image.password for test in tests if test.image and test.image.password]
+        secrets = {environment.get(secret.env or "", "") for secret in references}
+        secrets |= {
+            value
+            for name, value in environment.items()
+            if looks_secret(name) and len(value) >= _SHORTEST_SECRET
+        }
+        longest_first = sorted(filter(None, secrets), key=len, reverse=True)
+        return {field: _masked(field, text, longest_first) for field, text in self.typed.items()}
+
+
+def _split(assignment: str) -> tuple[str, str]:
+    field, equals, text = assignment.partition("=")
+    if not (equals and (field := field.strip())):
+        raise Problem("takes FIELD=VALUE, as in timeout=5m.")
+    if re.search("[\ud800-\udfff]", assignment):
+        raise Problem("takes UTF-8 text.")
+    if field.partition(".")[0] in ("name", "matrix"):
+        raise Problem("makes the suite's tests, so it can only be changed in the file.", field)
+    if field not in Overrides.model_fields:
+        check_path(field, _value(field, text), None, also=Overrides.model_fields)
+    if not (text.strip(", \t\n") or field.startswith(_TEXT_MAPS)):
+        # Most often a shell variable that is not set.
+        raise Problem("has no value.", field)
+    return field, text
+
+
+def _value(field: str, text: str) -> Any:
+    if text == "null":
+        return Null(text)
+    return adopt([item.strip() for item in text.split(",")]) if field in _WORD_LISTS else text
+
+
+def _masked(field: str, text: str, secrets: Iterable[str]) -> str:
+    if field.startswith(_TEXT_MAPS) and looks_secret(field.replace(".", "_")):
+        return HIDDEN
+    for secret in secrets:
+        text = text.replace(secret, HIDDEN)
+    text = _CREDENTIAL.sub(lambda found: f"{found[1] or found[2]}{HIDDEN}", text)
+    return text if len(text) <= MAX_RECORDED else f"{text[: MAX_RECORDED - 3]}..."
