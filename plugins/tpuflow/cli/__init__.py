@@ -20,7 +20,7 @@ from tpuflow.cli import (
     sweep,
     tpus,
 )
-from tpuflow.cli.terminal import echo, open_standard_streams
+from tpuflow.cli.terminal import echo, prepare_standard_streams
 from tpuflow.core.errors import BadInput, TpuflowError
 
 app = typer.Typer(
@@ -72,7 +72,7 @@ def _common_options(
 
 
 def main() -> None:
-    open_standard_streams()
+    prepare_standard_streams()
     try:
         app()
     except TpuflowError as error:

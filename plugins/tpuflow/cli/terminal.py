@@ -18,12 +18,13 @@ NOBODY_READS = (errno.EPIPE, errno.EIO)
 BACKLOG = 2000
 
 
-def open_standard_streams() -> None:
-    """A socket or database would otherwise get a closed stream's number, and its output."""
+def prepare_standard_streams() -> None:
+    """Make writing to them harmless, whatever they have become."""
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It would suspend a background job that logs.
     for number in range(3):
         try:
             os.fstat(number)
-        except OSError:
+        except OSError:  # A socket or a database would get its number, and with it our output.
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
 
 
@@ -50,6 +51,9 @@ def stop_signals() -> list[int]:
 @contextmanager
 def stopping_as_for_ctrl_c() -> Iterator[None]:
     """Turn each of the stop signals into a `KeyboardInterrupt`."""
+    if threading.current_thread() is not threading.main_thread():  # Signals go to that one.
+        yield
+        return
     before = {
         number: signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
         for number in stop_signals()
@@ -71,7 +75,6 @@ class Log:
         self._writer = threading.Thread(target=self._write_all, daemon=True)
 
     def __enter__(self) -> "Log":
-        signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It would suspend a background job.
         self._writer.start()
         return self
 
