@@ -11,10 +11,18 @@ STAGES = ["planned", "queued", "set_up", "running", "preempted", "borrowed"]
 TPU, METRIC, STEP = "plan.places.0.tpu", "plan.metrics.speed", "journal.steps.1"
 #: What a user may not write today, though another release may have let it pass.
 REFUSED_TODAY = {
+    f"{TPU}.accelerator": "v99-8",
     f"{TPU}.zones": ["moon-north1-a"],
     f"{TPU}.labels": {"Team": "A B"},
     f"{TPU}.metadata": {"a key": "x"},
+    f"{TPU}.reservation": "though-it-is-spot",
+    f"{TPU}.wait": 0,
     f"{METRIC}.regex": "no group",
+    f"{METRIC}.max": 0,
+    f"{STEP}.env": {"not-a-name": "\0"},
+    f"{STEP}.timeout": 0,
+    f"{STEP}.stall.timeout": 0,
+    f"{STEP}.secrets.TOKEN.variable": "a-second-source",
 }
 
 

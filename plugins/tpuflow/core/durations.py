@@ -4,9 +4,10 @@ import re
 from datetime import timedelta
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, WithJsonSchema
 
 from tpuflow.core.errors import BadInput, nearest
+from tpuflow.core.model import is_stored
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 LONGEST = 3650 * DAY
@@ -61,8 +62,8 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts[largest : largest + 2] if count)
 
 
-def _positive(seconds: float) -> float:
-    if seconds <= 0:
+def _positive(seconds: float, info: ValidationInfo) -> float:
+    if seconds <= 0 and not is_stored(info):
         raise BadInput("must be longer than zero.")
     return seconds
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Readings
-from tpuflow.core.model import Stored
+from tpuflow.core.model import Stored, as_stored
 from tpuflow.core.observation import Worker
 from tpuflow.core.outcomes import Fault, Outcome
 from tpuflow.core.steps import Step
@@ -279,7 +279,7 @@ Event = Annotated[
 
 
 class Journal(Stored):
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Annotated[Step, as_stored(Step)], ...] = ()
     events: tuple[Event, ...] = ()
 
     def with_event(self, event: Event) -> "Journal":

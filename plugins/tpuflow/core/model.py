@@ -4,7 +4,15 @@ import re
 import shlex
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from tpuflow.core.errors import BadInput
 
@@ -40,9 +48,14 @@ def is_stored(info: ValidationInfo) -> bool:
     return info.context is _STORED
 
 
-def as_stored(model: type[Model]) -> BeforeValidator:
+def as_stored(model: type[Model]) -> WrapValidator:
     """For a field of a `Stored` model that holds something a user wrote."""
-    return BeforeValidator(lambda value: model.from_stored(value) if type(value) is dict else value)
+
+    def read(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        # `check` would run the model's own validators again, even on an instance.
+        return model.from_stored(value) if isinstance(value, dict | model) else check(value)
+
+    return WrapValidator(read)
 
 
 def _as_list(value: Any) -> Any:
@@ -62,14 +75,14 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
-def _without_nul(text: str) -> str:
-    if "\0" in text:
+def _without_nul(text: str, info: ValidationInfo) -> str:
+    if "\0" in text and not is_stored(info):
         raise BadInput("holds a NUL character, which no command or variable can carry.")
     return text
 
 
-def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+def _variable_name(name: str, info: ValidationInfo) -> str:
+    if not (is_stored(info) or re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)):
         raise BadInput(f"{name!r} is not a variable name: use letters, digits and underscores.")
     return name
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import ValidationInfo, model_validator
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.model import Model, as_stored
+from tpuflow.core.model import Model, as_stored, is_stored
 
 _SOURCES = ("env", "variable", "connection")
 _USAGE = "a secret is a reference, never a value: env:NAME, variable:KEY or connection:ID."
@@ -32,8 +32,8 @@ class Secret(Model):
         return {source: name.strip()}
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if sum(bool(getattr(self, source)) for source in _SOURCES) != 1:
+    def _one_source(self, info: ValidationInfo) -> Self:
+        if not is_stored(info) and sum(bool(getattr(self, source)) for source in _SOURCES) != 1:
             raise BadInput(_USAGE)
         return self
 

@@ -1,13 +1,13 @@
 """A job is a list of steps, each run on all workers at once."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from tpuflow.core.durations import Duration, Timeout
-from tpuflow.core.model import Model, Stored, Text, VariableName, as_stored
+from tpuflow.core.model import Model, Stored, Text, VariableName
 from tpuflow.core.outcomes import Outcome
-from tpuflow.core.secrets import StoredSecret
+from tpuflow.core.secrets import Secret
 
 
 class Stall(Model):
@@ -49,7 +49,7 @@ class Step(Stored):
     #: Run by bash with `errexit` and `pipefail`, in the lease's working folder.
     script: Text
     env: dict[VariableName, Text] = {}
-    secrets: dict[VariableName, StoredSecret] = {}
+    secrets: dict[VariableName, Secret] = {}
     uploads: tuple[Upload, ...] = ()
     #: Small files to write into the working folder, by path.
     texts: dict[str, str] = {}
@@ -57,7 +57,7 @@ class Step(Stored):
     workers: tuple[int, ...] | None = None
     #: A limit of its own, within the lease's budget for its kind.
     timeout: Timeout | None = None
-    stall: Annotated[Stall, as_stored(Stall)] | None = None
+    stall: Stall | None = None
     #: Time between SIGTERM and SIGKILL.
     grace: Duration = 10
     #: A script for what signals cannot reach, such as a container. It runs whenever the step's
@@ -70,7 +70,7 @@ class Step(Stored):
     needs_chips: bool = False
     #: Seconds between Python stack dumps; None turns diagnostics off.
     stack_interval: Timeout | None = None
-    reports: tuple[Annotated[Report, as_stored(Report)], ...] = ()
+    reports: tuple[Report, ...] = ()
     #: What its failure means, if not the usual for its kind.
     on_failure: Outcome | None = None
 
