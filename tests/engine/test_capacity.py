@@ -60,12 +60,12 @@ async def test_a_quota_too_small_for_the_request_is_reported_without_waiting(ben
     assert len(bench.control.calls("Create*")) == 1
 
 
-async def test_an_invalid_request_fails_at_once_and_tries_no_other_zone(bench):
+async def test_an_invalid_request_fails_at_once_and_is_sent_to_each_zone_only_once(bench):
     bench.control.fail("Create*", "INVALID_ARGUMENT", message='The field "Network" cannot be "x"')
     result = await bench.run(tpu=TWO_ZONES, run="true")
     assert result.outcome == "error"
     assert 'The field "Network" cannot be "x"' in result.reason
-    assert len(bench.control.calls("Create*")) == 1
+    assert len(bench.control.calls("Create*")) == 2
 
 
 async def test_a_rate_limit_is_waited_out_in_the_same_zone(bench):

@@ -67,7 +67,7 @@ async def test_one_crash_stops_the_other_workers_and_leads_the_report(bench):
     assert lease.progress.ended.outcome == "failed"
     assert lease.progress.ended.message == "run failed: worker 2 exited with status 3\nout of HBM"
     assert not [p for p in bench.control.processes(lease.plan.name) if "sleep" in p["command"]]
-    assert f"tpu-vm ssh {lease.plan.name} --zone us-east5-b" in await _kept_message(bench, lease)
+    assert f"tpuflow ssh {lease.plan.name} --zone us-east5-b" in await _kept_message(bench, lease)
 
 
 async def _kept_message(bench, lease):

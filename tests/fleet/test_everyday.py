@@ -128,7 +128,7 @@ def test_a_local_name_that_no_vm_would_take_does_not_strand_a_recreate(control, 
 def test_a_reimaged_host_has_the_new_runtime_and_stays_in_its_fleet(cli, make_fleet):
     fleet = make_fleet(tpus("0"))
     fleet.up().check()
-    cli("reimage", "t-000", "--version", "newer", "-y")
+    cli("reimage", "t-000", "--version", "newer", "--allow-unlisted", "-y")
     assert rest("GET", node_path("t-000"))["runtimeVersion"] == "newer"
     assert statuses(fleet.status()) == {"t-000": "READY"}
 

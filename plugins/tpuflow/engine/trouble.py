@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def describe(error: BaseException) -> str:
-    if isinstance(error, TpuflowError):
+    if isinstance(error, TpuflowError | OSError):
         return str(error)
     return f"tpuflow ran into {type(error).__name__}: {error}"
 
