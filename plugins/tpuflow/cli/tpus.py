@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Runtime = Annotated[
     str | None, typer.Option("--version", "--runtime", "-v", help="The TPU VM's software version.")
 ]
+Unlisted = Annotated[
+    bool, typer.Option("--allow-unlisted", help="Take a version that the zone does not list.")
+]
 Repeated = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Repeatable.")]
 
 
@@ -143,19 +146,22 @@ def recreate(
     retry: Annotated[
         float | None, typer.Option(min=0.1, help="Seconds after which to retry a failed create.")
     ] = None,
+    unlisted: Unlisted = False,
     yes: Yes = False,
 ) -> None:
     """Delete a TPU and make it again with the same spec, or bring back a deleted one."""
     if commands and not order.wait:
         raise BadInput("--command runs once the TPU is ready, so it cannot go with --async.")
-    if _recreate(name, order, runtime, yes, only_if_lost=preempted, retry=retry):
+    if _recreate(name, order, runtime, yes, unlisted, only_if_lost=preempted, retry=retry):
         _run_here(commands or [], order.as_json)
 
 
 @grouped
-def reimage(name: Name, order: Order, runtime: Runtime = None, yes: Yes = False) -> None:
+def reimage(
+    name: Name, order: Order, runtime: Runtime = None, unlisted: Unlisted = False, yes: Yes = False
+) -> None:
     """Give a TPU a fresh system. The API has no such call, so this recreates it."""
-    _recreate(name, order, runtime, yes)
+    _recreate(name, order, runtime, yes, unlisted)
 
 
 def _watch_of(name: str, order: Order) -> str | None:
@@ -183,6 +189,7 @@ def _recreate(
     order: Order,
     runtime: str | None,
     yes: bool,
+    unlisted: bool,
     *,
     only_if_lost: bool = False,
     retry: float | None = None,
@@ -205,7 +212,7 @@ def _recreate(
         state = old.seen.detail if old else "deleted"
         order.tell(plan.name, plan.place, f"left alone, as it is {state}")
         return False
-    if plan.place.tpu.runtime != saved.place.tpu.runtime:
+    if plan.place.tpu.runtime != saved.place.tpu.runtime and not unlisted:
         order.at_desk(plan.name, lambda desk: recreating.check_runtime(desk, plan.place))
     what = f"{old or plan.name} with runtime {plan.place.tpu.runtime}"
     if order.dry_run:

@@ -100,9 +100,11 @@ async def check_runtime(desk: Desk, place: Place) -> None:
             lambda: desk.cloud.api.offers(parent), desk.settings.poll_interval
         )
     except CloudError as error:
-        raise TpuflowError(f"Cannot check the version {runtime!r}: {error}") from None
+        raise TpuflowError(
+            f"Cannot check {runtime!r}, which --allow-unlisted skips: {error}"
+        ) from None
     if runtime not in offered:
-        hint = nearest(runtime, offered)
+        hint = nearest(runtime, offered) or " If it is right, pass --allow-unlisted."
         raise BadInput(f"{place.zone} offers no version {runtime!r}. Nothing was changed.{hint}")
 
 
