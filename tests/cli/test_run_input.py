@@ -57,7 +57,7 @@ def refused(emulator, suite, monkeypatch, capsys):
 
 
 def test_a_night_is_run_and_filed_with_the_changed_fields(emulator, suite):
-    changes = ["--set", "env.A=$(id) 010", "--set", "tier=spot", "--set", "env.API_KEY=marker"]
+    changes = ["--set", "env.A=$(id) 010", "--set", "tier=spot", "--set", "env.API_KEY=hunter2"]
     done = tpuflow(
         "run", suite, "--test", "llama-3.1-8b", "--date", "2025-03-04", "--json", *changes
     )
@@ -72,7 +72,7 @@ def test_a_night_is_run_and_filed_with_the_changed_fields(emulator, suite):
     (seen,) = (suite.parent / "home/artifacts").glob("*/demo/2025-03-04/llama-3.1-8b/**/seen")
     assert seen.read_text() == "2025-03-04 $(id) 010\n"
     kept = [path for path in (suite.parent / "home").rglob("*") if path.is_file()]
-    assert not [path for path in kept if b"marker" in path.read_bytes()]
+    assert not [path for path in kept if b"hunter2" in path.read_bytes()]
 
 
 def test_a_night_gets_its_own_image_or_is_skipped(emulator, suite, tmp_path):

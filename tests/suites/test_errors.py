@@ -57,6 +57,7 @@ def test_an_error_names_the_line_the_field_and_the_fix(refusal, field, start, en
         ("schedule: 0 2 30 2 *", "never comes"),
         ("schedule: daily", "Did you mean '@daily'?"),
         ("timezone: los angeles", "Did you mean 'America/Los_Angeles'?"),
+        ("start_date: 31/01/2025", "2: start_date: must be a date, written like 2025-01-31."),
         ("timezone: ../etc", "2: timezone: '../etc' is not a timezone."),
         ("default: {}", "2: default: is not a known field. Did you mean 'defaults'?"),
         ("timeout: 1h", "It belongs in a test, or under `defaults`."),

@@ -72,6 +72,7 @@ def test_anchors_and_merge_keys(load):
         ("", "1: is not a suite"),
         ("- name: a\n  run: a\n  run: b", "8: run: is given twice, first on line 7."),
         ("- name: a\n\trun: a\n", "7: is not valid YAML"),
+        ("```yaml\nname: a\n```", "1: is a Markdown fence."),
         ("name:\xa0a\ntests: []", "1: has a no-break space"),
         ("- name: a\n  run: echo a: b\n", "7: is not valid YAML"),
         ("- name: a\n  run: 'open\n  timeout: 1m\n", "7: is not valid YAML"),

@@ -65,6 +65,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
     for near in range(max(index - 1, 0), index + 1):
         if ":\N{NO-BREAK SPACE}" in lines[near]:
             return Problem("has a no-break space after ':'. Type a plain one.", line=near + 1)
+    if lines[index].startswith("```"):
+        return Problem("is a Markdown fence. Remove it.", line=index + 1)
     if "unexpected ':'" in str(error.problem):
         return Problem("needs a space after each ':' that ends a key.", line=index + 1)
     indent = lines[index].removesuffix(lines[index].lstrip())

@@ -21,6 +21,8 @@ _CAUSES = {
     "path_type": "must be a path.",
     "string_type": "must be text. In YAML, quote text that holds ': ' or starts with { or [.",
     "bool_parsing": "must be true or false.",
+    "date_from_datetime_parsing": "must be a date, written like 2025-01-31.",
+    "date_from_datetime_inexact": "must be a date, written like 2025-01-31.",
     "int_parsing": "must be a whole number.",
     "float_parsing": "must be a number, written like 1250.5.",
 }
