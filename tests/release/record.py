@@ -15,12 +15,15 @@ import time
 from contextlib import closing
 from datetime import date
 from pathlib import Path
+from unittest.mock import patch
 
 from google.auth.credentials import AnonymousCredentials
 
 from tests.release import cloud, surface
 from tests.release.recording import SCRATCH
 from tests.results.making import STEADY, run_night, run_nights
+from tests.support.postgres import running_postgres
+from tests.support.programs import require
 from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
@@ -90,16 +93,23 @@ class Recorder:
                 self.write(f"{path.relative_to(self.scratch)}.sql", "\n".join(database.iterdump()))
 
     def results(self):
-        """Steady nights, a drop that is accepted, a failure, and a night that found no store."""
+        """The history, and then a night that found no store."""
         settings = self.start_afresh("results")
-        run_nights(settings, STEADY, versions={"jax": "1"})
-        run_night(settings, 8, 80, versions={"jax": "2"})
-        tpuflow("results", "accept", "bench", "--note", "A safer kernel.", "--author", "ops")
-        run_night(settings, 9, 1, journal={"outcome": "failed", "message": "exit code 1"})
+        run_history(settings)
         self.write("results/list.json", tpuflow("results", "list", "--json"))
         down = Settings.load(database_url="postgresql://nobody@127.0.0.1:9/none")
         assert not run_night(down, 10, 80.5, versions={"jax": "2"}).stored
         self.keep_home(settings.home)
+
+    def results_on_postgresql(self):
+        with running_postgres() as cluster, patch.dict(os.environ):
+            url = os.environ["TPUFLOW_DATABASE_URL"] = cluster.new_database()
+            run_history(self.start_afresh("postgresql"))
+            command = [require("pg_dump", package="postgresql"), "--inserts", "--no-owner", url]
+            lines = subprocess.check_output(command, text=True).splitlines()
+        # Without comments, and the commands that only psql knows.
+        sql = (line for line in lines if line and not line.startswith(("--", "\\")))
+        self.write("results/postgresql.sql", "\n".join(sql))
 
     def deleted(self):
         settings = self.start_afresh("deleted")
@@ -192,6 +202,14 @@ class Recorder:
             self.write(f"surface/{part.__name__}.txt", "\n".join(sorted(set(part()))))
 
 
+def run_history(settings):
+    """Steady nights, a drop that is accepted, and a failure."""
+    run_nights(settings, STEADY, versions={"jax": "1"})
+    run_night(settings, 8, 80, versions={"jax": "2"})
+    tpuflow("results", "accept", "bench", "--note", "A safer kernel.", "--author", "ops")
+    run_night(settings, 9, 1, journal={"outcome": "failed", "message": "exit code 1"})
+
+
 def tpuflow(*words):
     return subprocess.check_output([sys.executable, "-m", "tpuflow", *words], text=True)
 
@@ -212,6 +230,7 @@ def main(checkout, commit):
         recorder = Recorder(emulator, Path(scratch).resolve(), HERE / commit)
         recorder.surface()
         recorder.results()
+        recorder.results_on_postgresql()
         recorder.deleted()
         asyncio.run(recorder.leases())
         recorder.airflow()

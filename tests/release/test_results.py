@@ -1,14 +1,22 @@
 """Today's code on a pinned release's results: eight nights near 100, then 80, accepted."""
 
+from contextlib import closing
+
+import psycopg2
 import pytest
 
 from tests.results.making import night, run_night
 from tpuflow.settings import Settings
 
 
-@pytest.fixture
-def settings(release):
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.real_clock)])
+def settings(request, release, monkeypatch):
     release.restore_home("results")
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        with closing(psycopg2.connect(url)) as database, database:
+            database.cursor().execute(release.text("results/postgresql.sql"))
+        monkeypatch.setenv("TPUFLOW_DATABASE_URL", url)
     return Settings.load()
 
 
