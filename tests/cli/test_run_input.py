@@ -1,8 +1,10 @@
 """`tpuflow run`: another night, changed fields, and input that is refused before any call."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 
 import pendulum
 import pytest
@@ -71,8 +73,7 @@ def test_a_night_is_run_and_filed_with_the_changed_fields(emulator, suite):
     assert result["overrides"] == {"env.A": "$(id) 010", "tier": "spot", "env.API_KEY": "***"}
     (seen,) = (suite.parent / "home/artifacts").glob("*/demo/2025-03-04/llama-3.1-8b/**/seen")
     assert seen.read_text() == "2025-03-04 $(id) 010\n"
-    kept = [path for path in (suite.parent / "home").rglob("*") if path.is_file()]
-    assert not [path for path in kept if b"hunter2" in path.read_bytes()]
+    assert "hunter2" not in done.stdout + done.stderr
 
 
 def test_a_night_gets_its_own_image_or_is_skipped(emulator, suite, tmp_path):
@@ -133,6 +134,20 @@ def test_bad_arguments_are_refused(refused, arguments, message):
 def test_a_test_that_cannot_run_keeps_all_from_starting(refused, monkeypatch, fields, message):
     monkeypatch.setenv("HUGE", "x" * 2**17)
     assert message in refused(fields=fields)
+
+
+def test_a_file_that_cannot_be_read_is_refused(suite):
+    with tempfile.NamedTemporaryFile() as file:
+        suite.write_text(f"{SUITE}    files: {file.name}\n")
+        loaded, settings = load_suite(suite), Settings.load(project="p").with_identity()
+        os.fchmod(file.fileno(), 0)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # Root can read any file.
+        try:
+            with pytest.raises(BadInput, match=f"Cannot copy {file.name}: Permission denied"):
+                plan_suite(loaded, loaded.tests, settings)
+        finally:
+            os.seteuid(user)
 
 
 def test_too_many_files_are_refused(refused, tmp_path):

@@ -62,6 +62,7 @@ def test_values_stay_as_typed(changed, text):
         ("keep_minute=1", "Did you mean 'keep_minutes'?"),
         ("tpu.teir=spot", "Did you mean 'tier'?"),
         ("runtime=x", "Did you mean 'tpu.runtime'?"),
+        ("spot=true", "write `tier=spot`."),
         ("BATCH=8", "Did you mean 'env.BATCH'?"),
         ("timeout=5", "Did you mean '5m' or '5s'?"),
         ("timeout.x=5m", "timeout: "),
@@ -77,7 +78,7 @@ def test_values_stay_as_typed(changed, text):
         ("files=missing.py", "there is no file"),
         ("timeout=1m timeout=2m", "is given twice"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_bad_input_is_refused_with_a_hint(changed, typed, message):
     with pytest.raises(BadInput) as refused:

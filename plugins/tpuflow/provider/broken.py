@@ -12,6 +12,7 @@ from tpuflow.core.names import slug
 from tpuflow.provider.base import TpuBaseOperator
 from tpuflow.provider.digest import Notifier, send_digest, with_mail
 from tpuflow.results.digest import digest
+from tpuflow.text import decode
 
 
 class BrokenSuiteOperator(TpuBaseOperator):
@@ -48,8 +49,8 @@ def broken_dag(
 
 def _beginning(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(65536)
+        with path.open("rb") as file:
+            return decode(file.read(65536), errors="replace")
     except OSError:
         return ""
 

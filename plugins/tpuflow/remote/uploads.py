@@ -76,6 +76,7 @@ def _walk(source: Path, target: PurePosixPath, above: tuple[Path, ...]) -> Itera
     status = source.stat()
     mode = status.st_mode & 0o777
     if stat.S_ISREG(status.st_mode):
+        source.open("rb").close()  # One that cannot be read is refused before a TPU is asked for.
         yield Item(str(target), mode, status.st_size, source)
     elif stat.S_ISDIR(status.st_mode):
         if source.resolve() in above:

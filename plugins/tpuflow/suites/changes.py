@@ -47,7 +47,8 @@ class Changes:
             in_form = {key: text for key, text in typed.items() if key in Overrides.model_fields}
             validate(Overrides, adopt({key: text.strip() for key, text in in_form.items()}))
         except Problem as problem:
-            raise BadInput(f"--set {problem}") from None
+            in_our_syntax = re.sub(r"`([\w.]+): ", r"`\1=", str(problem))
+            raise BadInput(f"--set {in_our_syntax}") from None
         return cls(typed, Overrides.parse(in_form))
 
     def apply(self, test: TestSpec) -> TestSpec:
@@ -63,7 +64,8 @@ class Changes:
                     fields = set_field(fields, field, _value(field, text), None)
             return with_distinct_places(build_test(fields, Path(), None))
         except Problem as problem:
-            raise BadInput(f"With --set, in the test {test.name}: {problem}") from None
+            subject = f"test {test.name!r}: "
+            raise BadInput(f"With --set, {subject}{str(problem).removeprefix(subject)}") from None
 
     def recorded(self, tests: Sequence[TestSpec], environment: Mapping[str, str]) -> dict[str, str]:
         """Return a result's `overrides`. They are stored and shown, so they hold no secret."""

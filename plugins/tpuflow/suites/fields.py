@@ -18,6 +18,7 @@ class Shape:
     is_map: bool = False
     is_list: bool = False
     is_flag: bool = False
+    is_number: bool = False
 
 
 @cache
@@ -34,7 +35,8 @@ def shapes(model: type[BaseModel]) -> dict[str, Shape]:
 def _shape(annotation: Any) -> Shape:
     origins = {get_origin(part) for part in _parts(annotation)}
     model = next(models_in(annotation), None)
-    return Shape(model, dict in origins, tuple in origins, annotation is bool)
+    is_number = any(part in (int, float) for part in _parts(annotation))
+    return Shape(model, dict in origins, tuple in origins, annotation is bool, is_number)
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -47,9 +47,9 @@ def unknown_field(key: str, fields: Map, models: Models, also: Collection[str] =
     if hint := _tier(key, own, nested) or _misplaced(key, value, models, nested):
         return hint
     meant = closest(key, [*own, *nested])
-    if meant in own and meant not in fields and _fits(model, meant, value):
+    if meant in own and meant not in fields and fits(model, meant, value):
         return f"Did you mean {meant!r}?"
-    if meant in nested and _fits(nested[meant][0], meant, value):
+    if meant in nested and fits(nested[meant][0], meant, value):
         return f"Did you mean {meant!r}? It belongs {nested[meant][1]}."
     return f"Choose from {', '.join(dict.fromkeys(own))}."
 
@@ -96,14 +96,12 @@ def _misplaced(key: str, value: Any, models: Models, nested: dict[str, Any]) -> 
         return "It belongs under `vllm`. For a script, write `env: {MODEL: ...}`."
     places = [(model, _PLACES[model]) for model in models[-2::-1] if model in _PLACES]
     places += [nested[key]] if key in nested else []
-    fitting = [
-        place for model, place in places if key in shapes(model) and _fits(model, key, value)
-    ]
+    fitting = [place for model, place in places if key in shapes(model) and fits(model, key, value)]
     # Nearly everything has a name of its own.
     return f"It belongs {', or '.join(fitting)}." if fitting and key != "name" else ""
 
 
-def _fits(model: type[BaseModel], name: str, value: Any) -> bool:
+def fits(model: type[BaseModel], name: str, value: Any) -> bool:
     """Whether the field could take this value, so that following the hint mends the file."""
     if name not in model.model_fields or (shapes(model)[name].model and _holds_maps(value)):
         return True
@@ -122,7 +120,7 @@ def _holds_maps(value: Any) -> bool:
 
 def split_entry(key: str) -> tuple[str, str] | None:
     """Return the name and the value in `max:50`, `max=50` or `max 50`."""
-    found = re.fullmatch(r"([^:=\s]+)[:=\s]\s*(.+)", key)
+    found = re.fullmatch(r"([^:=\s]+)[:=\s]\s*(?!//)(.+)", key)
     return (found[1], found[2]) if found else None
 
 

@@ -93,20 +93,23 @@ def _choices(value: Any, line: int | None, is_axis: bool) -> Iterator[tuple[Any,
 
 
 def _bare_field(key: str, value: Any, model: type[BaseModel]) -> str:
-    if not isinstance(value, Bare) or model is Secret:
+    if not isinstance(value, Bare):
         return ""
     known = shapes(model)
     if (entry := hints.split_entry(key)) and (meant := hints.closest(entry[0], known)):
-        return hints.missing_space(meant, "env:NAME" if known[meant].model is Secret else entry[1])
+        placeholder = "NAME" if model is Secret else "env:NAME"
+        is_secret = Secret in (model, known[meant].model)
+        return hints.missing_space(meant, placeholder if is_secret else entry[1])
     cut = value.overflow
-    if cut is None or cut.key not in known or known[cut.key].model is Secret or key in list(Tier):
+    if not cut or cut.key not in known or Secret in (model, known[cut.key].model):
         return ""
-    is_number = re.search(r"\b(int|float)\b", repr(model.model_fields.get(cut.key)))
-    takes_text = not (is_number or known[cut.key].is_flag or cut.key in ("better", "tier"))
-    if takes_text or re.fullmatch(_NUMBER, key):
-        is_list = known[cut.key].is_list
-        return hints.cut_by_a_comma(cut, is_list=is_list, is_number=bool(is_number) and not is_list)
-    return ""
+    if key in list(Tier):
+        return ""
+    shape = known[cut.key]
+    is_number = shape.is_number and not shape.is_list and bool(re.fullmatch(_NUMBER, key))
+    if is_number or shape.is_list or hints.fits(model, cut.key, cut.text):
+        return hints.cut_by_a_comma(cut, is_list=shape.is_list, is_number=is_number)
+    return f"Within braces, a comma ends a value, and `{cut.key}` takes only one."
 
 
 def _bare_entry(key: str, value: Bare, shape: Shape) -> str:
@@ -117,9 +120,11 @@ def _bare_entry(key: str, value: Bare, shape: Shape) -> str:
         return _bare_metric(key)
     if entry and not (value.overflow and " " in key):
         return hints.missing_space(*entry)
-    if value.overflow:
-        return f"{hints.cut_by_a_comma(value.overflow)} For empty text, write `{key}: ''`."
-    return ""
+    if not value.overflow:
+        return ""
+    if value.overflow.text.startswith(","):
+        return f"For empty text, write `{key}: ''`."
+    return hints.cut_by_a_comma(value.overflow)
 
 
 def _bare_metric(key: str) -> str:

@@ -174,9 +174,9 @@ class _Builder:
 
 def _bare(overflow: Overflow | None, key: Any) -> Bare:
     value = Bare()
-    value.overflow = overflow
-    if overflow:
-        overflow.end = key.end_mark.index
+    # `tier:spot` is an entry that lacks its space, and no part of the value before it.
+    if overflow and not re.search(":(?!//)", getattr(key, "value", "")):
+        value.overflow, overflow.end = overflow, key.end_mark.index
     return value
 
 

@@ -35,7 +35,8 @@ def check_timezone(name: str) -> None:
     try:
         zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        zones = sorted(zoneinfo.available_timezones(), reverse=True)
+        # Where several end alike, as for Pacific, the last wins.
+        zones = sorted(zoneinfo.available_timezones(), key=lambda z: (z.startswith("Am"), z))
         cities = {zone.lower().rpartition("/")[2]: zone for zone in zones} | {"utc": "UTC"}
         city = name.lower().replace(" ", "_").rpartition("/")[2]
         # Abbreviations and offsets that look alike are hours apart, and Etc/GMT+2 is UTC-2.
