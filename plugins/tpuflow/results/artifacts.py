@@ -3,17 +3,30 @@
 import logging
 import re
 import shutil
+import tempfile
 import threading
+import uuid
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from tpuflow.core.errors import BadInput
 from tpuflow.core.plan import Plan
 from tpuflow.settings import Settings
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+#: Asked only for a `gs://` address. Without it, the machine's default credentials are used.
+GetCredentials = Callable[[], "Credentials"] | None
 
 log = logging.getLogger(__name__)
 
 
-def keep(settings: Settings, plan: Plan, name: str, folder: Path) -> str:
+def keep(
+    settings: Settings, plan: Plan, name: str, folder: Path, credentials: GetCredentials = None
+) -> str:
     """Move a collected step folder to its place, and return that address.
 
     It goes under `home` first, and stays there if the destination fails or is too slow.
@@ -28,12 +41,51 @@ def keep(settings: Settings, plan: Plan, name: str, folder: Path) -> str:
     address = f"{root}/{relative}"
     if local.exists():
         try:
-            _copy_within(settings.artifacts_timeout, local, address)
+            _within(settings.artifacts_timeout, lambda: _copy(local, address, credentials))
         except Exception as error:  # Each file system has errors of its own.
             log.warning("Could not copy to %s (%r). The files stay in %s.", address, error, local)
             return str(local)
         shutil.rmtree(local, ignore_errors=True)
     return address
+
+
+def check_destination(settings: Settings, credentials: GetCredentials = None) -> str:
+    """Write, list, read and remove a file where artifacts go, and return that address.
+
+    Raises whatever the file system does.
+    """
+    root = normal_address(settings.artifacts or str(local_root(settings)))
+    address = f"{root}/doctor-{uuid.uuid4().hex}"
+
+    def round_trip() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "probe").write_bytes(b"tpuflow")
+            _copy(Path(folder), address, credentials)
+        system, path = open_address(address, credentials)
+        system.cat_file(system.find(path)[0])
+        system.rm(path, recursive=True)
+
+    _within(settings.artifacts_timeout, round_trip)
+    return root
+
+
+def open_address(address: str, credentials: GetCredentials = None) -> tuple[Any, str]:
+    """Return the fsspec file system that holds an address, and its path there."""
+    import fsspec
+
+    scheme, _, path = address.partition("://")
+    if not (credentials and scheme in ("gs", "gcs")):
+        system, path = fsspec.url_to_fs(address, skip_instance_cache=True)
+        return system, path
+    from google.auth.credentials import AnonymousCredentials
+
+    try:
+        from gcsfs.core import GCSFileSystem
+    except ImportError:
+        raise BadInput("A gs:// address needs `pip install 'tpuflow[gcs]'`.") from None
+    identity = credentials()
+    token = "anon" if isinstance(identity, AnonymousCredentials) else identity
+    return GCSFileSystem(token=token, skip_instance_cache=True), path
 
 
 def local_root(settings: Settings) -> Path:
@@ -64,29 +116,27 @@ def _place(settings: Settings, plan: Plan, name: str) -> str:
     return "/".join(re.sub(r"^\.|[^A-Za-z0-9_.-]", "_", part)[:120] or "_" for part in parts)
 
 
-def _copy_within(seconds: float, source: Path, address: str) -> None:
+def _within(seconds: float, work: Callable[[], None]) -> None:
     """A hung mount or upload cannot be interrupted, so it runs in a thread that can be left."""
     done: Future[None] = Future()
 
-    def copy() -> None:
+    def run() -> None:
         try:
-            _copy(source, address)
+            work()
         except Exception as error:
             done.set_exception(error)
         else:
             done.set_result(None)
 
-    threading.Thread(target=copy, name="tpuflow-artifacts", daemon=True).start()
+    threading.Thread(target=run, name="tpuflow-artifacts", daemon=True).start()
     done.result(seconds)
 
 
-def _copy(source: Path, address: str) -> None:
+def _copy(source: Path, address: str, credentials: GetCredentials) -> None:
     if "://" not in address:
         shutil.copytree(source, address, symlinks=True, dirs_exist_ok=True)
         return
-    import fsspec
-
-    system, target = fsspec.url_to_fs(address)
+    system, target = open_address(address, credentials)
     # A link that a job left would be followed on this machine, not on the worker.
     files = [path for path in source.rglob("*") if path.is_file() and not path.is_symlink()]
     if files:

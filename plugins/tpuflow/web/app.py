@@ -15,6 +15,7 @@ from fastapi.responses import (
     Response,
     StreamingResponse,
 )
+from google.auth.credentials import Credentials
 
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.result import Result
@@ -58,6 +59,10 @@ def _settings(_: ViewerDep) -> Settings:
 
 
 SettingsDep = Annotated[Settings, Depends(_settings)]
+
+
+def _credentials() -> Credentials:
+    return TpuHook().credentials
 
 
 def _site(settings: SettingsDep) -> Site:
@@ -150,7 +155,8 @@ def _with_logs(viewer: ViewerDep, result: ResultDep) -> Result:
 
 @router.get("/evidence")
 def evidence(settings: SettingsDep, result: Annotated[Result, Depends(_with_logs)]) -> Response:
-    html = render("evidence.html", result=result, steps=gather(settings, result), live=True)
+    steps = gather(settings, result, _credentials)
+    html = render("evidence.html", result=result, steps=steps, live=True)
     return HTMLResponse(html, headers=HEADERS)
 
 
@@ -160,7 +166,8 @@ def download(
 ) -> Response:
     """Always an attachment: a job's HTML must not run with the user's Airflow session."""
     known = 0 <= step < len(result.artifacts)
-    if not known or name not in (folder := Folder(settings, result.artifacts[step])).sizes:
+    folder = Folder(settings, result.artifacts[step], _credentials) if known else None
+    if folder is None or name not in folder.sizes:
         raise HTTPException(404, "The run has no such file.")
     saved_as = f"attachment; filename*=UTF-8''{quote(name.replace('/', '-'))}"
     headers = {**HEADERS, "Content-Disposition": saved_as}

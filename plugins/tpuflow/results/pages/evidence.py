@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-import fsspec
-
 from tpuflow.core.errors import BadInput
 from tpuflow.core.result import Result
 from tpuflow.core.stacks import StackGroup, group_stacks
-from tpuflow.results.artifacts import local_root, normal_address
+from tpuflow.results.artifacts import GetCredentials, local_root, normal_address, open_address
 from tpuflow.settings import Settings
 
 TAIL_BYTES, TAIL_LINES, TAIL_WORKERS = 16_000, 60, 4
@@ -26,14 +24,16 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f]")
 class Folder:
     """One step's artifacts. An imported result can name any address, so only ours are opened."""
 
-    def __init__(self, settings: Settings, address: str) -> None:
+    def __init__(
+        self, settings: Settings, address: str, credentials: GetCredentials = None
+    ) -> None:
         roots = (str(local_root(settings)), settings.artifacts)
         path = normal_address(address)
         if ".." in path.split("/") or not any(
             path.startswith(f"{normal_address(root)}/") for root in roots if root
         ):
             raise BadInput("It is outside this deployment's artifact folders.")
-        self._system, self._root = fsspec.url_to_fs(path, skip_instance_cache=True)
+        self._system, self._root = open_address(path, credentials)
         found = self._system.find(self._root, detail=True)
         #: Of regular files, by path within the folder.
         self.sizes: dict[str, int] = {
@@ -74,12 +74,15 @@ class Evidence:
         return self.address.rstrip("/").rpartition("/")[2]
 
 
-def gather(settings: Settings, result: Result) -> list[Evidence]:
+def gather(
+    settings: Settings, result: Result, credentials: GetCredentials = None
+) -> list[Evidence]:
     """The last step comes first, since it is the one that ended the run."""
     found = []
     for index, address in reversed(list(enumerate(result.artifacts))):
         try:
-            found.append(_read(Folder(settings, address), index, address, result.reason))
+            folder = Folder(settings, address, credentials)
+            found.append(_read(folder, index, address, result.reason))
         except Exception as error:  # Each file system has errors of its own.
             found.append(Evidence(index, address, problem=str(error) or repr(error)))
     return found
