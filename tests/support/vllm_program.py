@@ -27,6 +27,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(503 if self.engine_dead else 200)
         self.end_headers()
+        if self.path == "/v1/models" and "CONTEXT" in os.environ:
+            model = {"id": "model", "max_model_len": int(os.environ["CONTEXT"])}
+            self.wfile.write(json.dumps({"object": "list", "data": [model]}).encode())
 
     def do_POST(self):
         tokens = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["max_tokens"]

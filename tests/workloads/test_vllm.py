@@ -125,3 +125,45 @@ def test_caches_sit_on_a_disk_or_in_a_bucket_whose_trouble_fails_nothing(worker,
     local = worker.stand_ins.calls("vllm")[0]["env"]["VLLM_XLA_CACHE_PATH"]
     assert f"gcloud storage rsync --recursive gs://bucket/xla {local}\n" in ran["caches"].log
     assert f" {local} gs://bucket/xla\nWarning" in ran["server"].log
+
+
+@pytest.mark.parametrize(
+    ("server_args", "size"),
+    [("--data-parallel-size 2", "2"), ("-dp=2 --pipeline_parallel_size 2", "1")],
+)
+def test_tensor_parallelism_gets_the_chips_that_other_kinds_leave(worker, bench, server_args, size):
+    bench(True, vllm={"server_args": server_args, "loads": LOADS[0]})
+    argv = worker.stand_ins.calls("vllm")[0]["argv"]
+    assert argv[argv.index("--tensor-parallel-size") + 1] == size
+
+
+def test_more_parallelism_than_chips_is_an_environment_error(bench):
+    ran = bench(True, vllm={"server_args": "-dp 2", "tensor_parallel": 4})
+    assert ran["devices"].last_line.startswith("Expected 8 TPU chip(s)")
+
+
+@pytest.mark.parametrize(("env", "length"), [({"CONTEXT": 32768}, 32768), ({}, 4096)])
+def test_lm_eval_sends_a_bos_token_and_uses_the_servers_whole_context(worker, bench, env, length):
+    vllm = {"server_args": "--max-model-len 4096", "loads": [], "accuracy": {"min": 0.5}}
+    assert bench(True, env, vllm)["accuracy"].status == 0
+    argv = worker.stand_ins.calls("vllm")[-1]["argv"]
+    given = argv[argv.index("--model_args") + 1].split(",")
+    assert {"add_bos_token=True", f"max_length={length}"} <= set(given)
+
+
+def test_a_missing_lm_eval_is_an_error_before_the_server_starts(worker, bench):
+    (worker.stand_ins.image / "bin/lm_eval").unlink()
+    *_, last = bench(True, vllm={"accuracy": {"min": 0.5}}).values()
+    assert (last.step.name, last.status, last.step.failure) == ("devices", 1, "error")
+    assert "Install 'lm-eval[api]'" in last.last_line
+
+
+def test_the_renamed_packages_are_recorded_and_a_container_gets_its_limits(worker, bench):
+    for name in ("vllm_jax", "vllm_jax_core"):
+        (package := worker.stand_ins.image / f"lib/{name}-1.0.dist-info").mkdir()
+        (package / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+    versions = bench(vllm={"loads": LOADS[0]})["devices"].readings.versions
+    assert (versions["vllm-jax"], versions["vllm-jax-core"]) == ("1.0", "1.0")
+    calls = str(worker.stand_ins.calls("docker"))
+    assert "memlock=-1:-1" in calls
+    assert "nofile=1048576:1048576" in calls

@@ -8,7 +8,7 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.specs import TestSpec
 from tpuflow.core.steps import Report, Step
 from tpuflow.core.vllm import Accuracy, Load, Vllm, option_names
-from tpuflow.workloads.driver.common import HOST
+from tpuflow.workloads.driver.common import HOST, count_after
 from tpuflow.workloads.shipping import call, note
 
 #: Pulling, downloading and compiling take a quarter of an hour even for a small model.
@@ -62,15 +62,17 @@ def steps(test: TestSpec, vllm: Vllm) -> list[Step]:
 def _devices_step(test: TestSpec, vllm: Vllm) -> Step:
     # The steps serve every place of the test, so they ask only for what the smallest has.
     chips = min(tpu.known_type.chips if tpu.known_type else 1 for tpu in test.tpu)
-    wanted = max(chips, vllm.tensor_parallel or 1)
-    script = call("check", vllm.device, str(wanted))
+    groups = _tensor_groups(vllm)
+    wanted = max(chips, (vllm.tensor_parallel or 1) * groups)
+    tools = ["lm_eval"] if vllm.accuracy else []
+    script = call("check", vllm.device, str(wanted), str(groups), *tools)
     return Step(name="devices", kind="setup", script=script, needs_chips=True)
 
 
 def _server_step(vllm: Vllm) -> Step:
     script = call("serve", *(vllm.server or ("vllm", "serve")), vllm.model, *vllm.server_args)
     if not (vllm.server or option_names(vllm.server_args) & {"--tensor-parallel-size", "-tp"}):
-        script += f" --tensor-parallel-size {vllm.tensor_parallel or note('chips')}"
+        script += f" --tensor-parallel-size {vllm.tensor_parallel or note('share')}"
     return Step(
         name="server",
         kind="setup",
@@ -79,6 +81,13 @@ def _server_step(vllm: Vllm) -> Step:
         needs_chips=True,
         on_failure=Outcome.FAILED,
     )
+
+
+def _tensor_groups(vllm: Vllm) -> int:
+    """Data and pipeline parallelism split the chips into groups, each with its own tensors."""
+    data = count_after(vllm.server_args, "--data-parallel-size", "-dp")
+    pipeline = count_after(vllm.server_args, "--pipeline-parallel-size", "-pp")
+    return (data or 1) * (pipeline or 1)
 
 
 def _load_step(vllm: Vllm, load: Load) -> Step:
@@ -128,8 +137,12 @@ def _load_arguments(vllm: Vllm, load: Load, unless: set[str]) -> list[str]:
 def _accuracy_step(vllm: Vllm, gate: Accuracy) -> Step:
     limit = ("--limit", str(gate.limit)) if gate.limit else ()
     model = ("--model", "local-completions")
-    client = call("measure", "lm_eval", *model, "--tasks", gate.task, *limit, *gate.args)
-    served = f"model={vllm.model},num_concurrent={gate.concurrency},base_url=http://{HOST}:"
+    client = call("measure", "lm_eval", *model, "--tasks", gate.task, *limit)
+    # By default it leaves out the BOS token, which some models need, and cuts at 2,048 tokens.
+    model_args = (
+        shlex.quote(f"model={vllm.model},num_concurrent={gate.concurrency},add_bos_token=True")
+        + f",max_length={note('context')},base_url=http://{HOST}:{note('port')}/v1/completions"
+    )
     report = Report(
         format="lm-eval", path=f"{ACCURACY_FOLDER}/*/results_*.json", dimensions=_dimensions(vllm)
     )
@@ -137,7 +150,7 @@ def _accuracy_step(vllm: Vllm, gate: Accuracy) -> Step:
         name="accuracy",
         kind="work",
         script=(
-            f"{client} --model_args {shlex.quote(served)}{note('port')}/v1/completions "
+            f"{client} --model_args {model_args} {shlex.join(gate.args)} "
             f'--output_path "$TPUFLOW_OUTPUT"/{ACCURACY_FOLDER}'
         ),
         reports=(report,),

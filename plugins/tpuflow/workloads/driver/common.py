@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,13 @@ class Config:
     @classmethod
     def load(cls) -> Config:
         return cls(**json.loads((FOLDER / "job.json").read_text(encoding="utf-8")))
+
+
+def count_after(arguments: Sequence[str], *options: str) -> int | None:
+    """Return the whole number that the last of these options is given. vLLM takes `_` for `-`."""
+    words = [part for word in arguments for part in word.replace("_", "-").split("=", 1)]
+    values = [words[at + 1] for at in range(len(words) - 1) if words[at] in options]
+    return int(values[-1]) if values and values[-1].isdecimal() else None
 
 
 def output_folder() -> Path:

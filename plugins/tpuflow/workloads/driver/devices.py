@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 
 from .common import FOLDER, Failure, forget, output_folder, recall, remember, say
 from .venues import Container, Host, start
 
 
-def check(venue: Host | Container, device: str, wanted: int) -> None:
+def check(
+    venue: Host | Container, device: str, wanted: int, groups: int, tools: Sequence[str]
+) -> None:
     if (workers := int(os.environ["TPUFLOW_WORKERS"])) > 1:
         raise Failure(f"vLLM runs on one host, and this TPU has {workers}.")
     forget("probe.json")
     probe = ["python3", str(FOLDER / "driver/probe.py"), str(FOLDER / "probe.json"), device]
-    if status := start(venue, probe).wait():
+    if status := start(venue, [*probe, *tools]).wait():
         raise Failure(f"The device check ended with status {status}; its error is above.")
     seen = json.loads(recall("probe.json"))
     kinds = Counter(kind for _, kind in seen["devices"])
@@ -27,4 +30,9 @@ def check(venue: Host | Container, device: str, wanted: int) -> None:
     chips = sum(platform == "tpu" for platform, _ in seen["devices"])
     if device == "tpu" and chips < wanted:
         raise Failure(f"Expected {wanted} TPU chip(s), but found {found or 'no device'}.")
-    remember("chips", chips or 1)
+    if seen["missing"]:
+        raise Failure(
+            f"`accuracy` needs {', '.join(seen['missing'])}, which the job's environment lacks. "
+            "Install 'lm-eval[api]' in `setup`."
+        )
+    remember("share", max(chips // groups, 1))

@@ -20,8 +20,8 @@ def remove(config: Config, image: str) -> None:
     Container(config, image).remove()
 
 
-def check(config: Config, device: str, chips: str) -> None:
-    devices.check(venue_of(config), device, int(chips))
+def check(config: Config, device: str, chips: str, groups: str, *tools: str) -> None:
+    devices.check(venue_of(config), device, int(chips), int(groups), tools)
 
 
 def run(config: Config, *arguments: str) -> int:

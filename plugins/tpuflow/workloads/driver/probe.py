@@ -7,14 +7,17 @@ import importlib.util
 import json
 import platform
 import re
+import shutil
 import sys
 from importlib import metadata
 from pathlib import Path
 
 PACKAGES = (
-    *("vllm", "vllm-tpu", "tpu-inference", "vllm-torchtpu"),
+    *("vllm", "vllm-tpu", "tpu-inference", "vllm-torchtpu", "vllm-jax", "vllm-jax-core"),
     *("jax", "libtpu", "torch", "transformers", "lm-eval"),
 )
+#: What lm-eval needs to talk to a server, and does not bring without its `api` extra.
+NEEDS = {"lm_eval": ("aiohttp", "requests", "tenacity", "tqdm")}
 
 
 def versions() -> dict[str, str]:
@@ -35,6 +38,14 @@ def devices() -> list[tuple[str, str]]:
     return [("tpu", "TPU device file") for file in files if re.search(r"\d$", file.name)]
 
 
+def missing(tools: list[str]) -> list[str]:
+    absent = [tool for tool in tools if not shutil.which(tool)]
+    # A tool that is installed apart from this Python has its own packages.
+    needed = [name for tool in tools if importlib.util.find_spec(tool) for name in NEEDS[tool]]
+    return absent + [name for name in needed if not importlib.util.find_spec(name)]
+
+
 if __name__ == "__main__":
     seen = devices() if sys.argv[2] == "tpu" else []
-    Path(sys.argv[1]).write_text(json.dumps({"versions": versions(), "devices": seen}))
+    found = {"versions": versions(), "devices": seen, "missing": missing(sys.argv[3:])}
+    Path(sys.argv[1]).write_text(json.dumps(found))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import http.client
+import json
 import os
 import re
 import signal
@@ -13,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from .common import FOLDER, HOST, Failure, forget, output_folder, recall, remember, say
+from .common import FOLDER, HOST, Failure, count_after, forget, output_folder, recall, remember, say
 from .venues import Container, Host
 
 LOG = FOLDER / "server.log"
@@ -21,6 +22,8 @@ POLL = 0.2
 PROBE_TIMEOUT = 5
 GRACE = 5
 TAIL_BYTES = 256 * 1024
+#: lm-eval's own default, for a server that does not tell its context length.
+DEFAULT_CONTEXT = 2048
 
 #: After these the server never recovers, though its process may linger.
 _FATAL = re.compile(
@@ -65,6 +68,8 @@ def launch(venue: Host | Container, arguments: list[str]) -> None:
         if healthy:
             break
         time.sleep(POLL)
+    given = count_after(arguments, "--max-model-len")
+    remember("context", _context_length() or given or DEFAULT_CONTEXT)
     say(f"The server is healthy after {time.monotonic() - began:.0f}s.")
 
 
@@ -145,6 +150,17 @@ def _health() -> int | None:
     except ConnectionRefusedError:
         return 0
     except (OSError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
+def _context_length() -> int | None:
+    connection = http.client.HTTPConnection(HOST, int(recall("port")), timeout=PROBE_TIMEOUT)
+    try:
+        connection.request("GET", "/v1/models")
+        return int(json.load(connection.getresponse())["data"][0]["max_model_len"])
+    except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError):
         return None
     finally:
         connection.close()

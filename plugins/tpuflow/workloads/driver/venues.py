@@ -56,6 +56,8 @@ class Container:
             "start the container",
             *("run", "--detach", "--init", "--name", name, "--workdir", str(Path.cwd())),
             *("--privileged", "--network", "host", "--shm-size", "16g"),
+            # libtpu pins memory, and a server holds a socket for each request.
+            *("--ulimit", "memlock=-1:-1", "--ulimit", "nofile=1048576:1048576"),
             *(f"--volume={path}:{path}" for path in mounts),
             *(f"--env={key}={value}" for key, value in variables.items()),
             *self.config.docker_args,
