@@ -5,6 +5,15 @@ from airflow.sdk import DAG
 
 from tpuflow import TpuTest, tpu_form
 
+# A stock worker has Python 3.10, for which JAX ends at 0.6.2.
+SETUP = """
+if ! python3 -c 'import sys, jax; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    python3 -m pip install --quiet --upgrade --target tools uv
+    tools/bin/uv venv --clear --python 3.13 env
+    tools/bin/uv pip install --python env 'jax[tpu]'
+fi
+"""
+
 with DAG(
     "jax_nightly",
     description=__doc__,
@@ -17,8 +26,8 @@ with DAG(
     TpuTest(
         "allreduce",
         tpu={"accelerator": "v6e-16", "zones": ["us-east5-b", "europe-west4-a"], "tier": "spot"},
-        setup="python3 -c 'import jax' 2>/dev/null || python3 -m pip install 'jax[tpu]'",
-        run="python3 jax_bench.py",
+        setup=SETUP,
+        run='PATH="$PWD/env/bin:$PATH" python3 jax_bench.py',
         files=["../include/workloads/jax_bench.py"],
         timeout="20m",
         metrics={
