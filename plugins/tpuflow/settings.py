@@ -74,6 +74,8 @@ class Settings(BaseSettings):
     """The workers' SSH port."""
     ssh_timeout: PositiveFloat = 20
     """Seconds that a worker may take to connect or answer."""
+    ssh_check_host_keys: bool = True
+    """Refuse a worker whose host key is not the one that the cloud or an earlier login gave."""
     ssh_route: Literal["auto", "internal", "external", "jump", "iap"] = "auto"
     """How to reach workers."""
     ssh_jump_host: str | None = Field(default=None, pattern=r"^([^@\s]+@)?[\w.\[\]:-]+$")

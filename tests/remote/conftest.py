@@ -29,7 +29,16 @@ class Site:
         port = self.first.port
         return Settings(**{"api_endpoint": "127.0.0.1:9", "ssh_port": port, **given})
 
-    def crew(self, lease="lease", generation=1, workers=None, key=KEY, limits=None, **settings):
+    def crew(
+        self,
+        lease="lease",
+        generation=1,
+        workers=None,
+        key=KEY,
+        limits=None,
+        created=False,
+        **settings,
+    ):
         crew = Crew(
             self.settings(**settings),
             key,
@@ -39,6 +48,7 @@ class Site:
             zone="us-east5-b",
             workers=[server.worker() for server in self.servers] if workers is None else workers,
             user=USER,
+            created=created,
             limits=Limits(**limits or {}),
         )
         self.crews.append(crew)

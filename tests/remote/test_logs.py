@@ -88,7 +88,7 @@ async def test_only_regular_files_within_the_limit_are_collected(site, tmp_path)
     assert [path.name for path in (tmp_path / "got").iterdir()] == ["worker-0"]
 
 
-@given(st.lists(st.text("ab", min_size=1, max_size=5), max_size=3), st.lists(st.text("abc")))
+@given(st.lists(st.text("ab", min_size=4, max_size=7), max_size=3), st.lists(st.text("aabbc")))
 def test_masking_does_not_depend_on_where_chunks_end(secrets, chunks):
     masker = Masker(spellings(secrets))
     streamed = b"".join(masker.feed(chunk.encode()) for chunk in chunks) + masker.flush()

@@ -1,5 +1,6 @@
 """SSH to workers, and detached jobs on them."""
 
+from tpuflow.remote.agent.masking import warnings_about
 from tpuflow.remote.agent.protocol import Limits
 from tpuflow.remote.crew import Crew, Latest, Look, check_launch
 from tpuflow.remote.keys import LeaseKey, has_key, with_key, without_key
@@ -16,6 +17,7 @@ __all__ = [
     "Unreachable",
     "check_launch",
     "has_key",
+    "warnings_about",
     "with_key",
     "without_key",
     "wrap_startup_script",

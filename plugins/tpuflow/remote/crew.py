@@ -75,6 +75,8 @@ class Crew:
         greeting = {"lease": name, "generation": generation, "limits": limits}
         raise_open_file_limit()
         self._limits = limits
+        # Emulated workers share this machine's /etc and services.
+        self._configures_apt = created and not settings.api_is_local
         self._connector = Connector(settings, key, project=project, zone=zone, user=user)
         self._links = [Link(self._connector, w, greeting, settings.ssh_timeout) for w in workers]
         self._transfers = asyncio.Semaphore(TRANSFERS)
@@ -145,9 +147,11 @@ class Crew:
         items = await asyncio.to_thread(uploads.list_items, step, self._limits)
 
         async def prepare(link: Link) -> None:
+            if self._configures_apt:
+                await link.ask("configure_apt")
             await link.finish("prepare", run=run, needs_chips=step.needs_chips)
             async with self._transfers:
-                await uploads.send(link, run, items)
+                await uploads.send(link, run, step, items)
 
         async def start(link: Link) -> None:
             spec = {

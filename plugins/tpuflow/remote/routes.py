@@ -157,8 +157,9 @@ class Connector:
             raise ConnectionError(await tunnel.complaint() or str(error)) from None
 
     async def _handshake(self, host: str, worker: Worker, **way: Any) -> Connection:
+        known = worker.host_keys if self._settings.ssh_check_host_keys else ()
         try:
-            trusted = [asyncssh.import_public_key(line) for line in worker.host_keys]
+            trusted = [asyncssh.import_public_key(line) for line in known]
         except asyncssh.KeyImportError:
             raise asyncssh.HostKeyNotVerifiable("unreadable host key") from None
         # The others are offered too, or a server without such a key would just hang up.
@@ -200,7 +201,8 @@ class Connector:
         if isinstance(error, asyncssh.HostKeyNotVerifiable):
             return Unreachable(
                 "Its SSH host key is not the expected one. The VM has been replaced, or another "
-                "machine has its address.",
+                "machine has its address. If its image makes new host keys after it boots, set "
+                "TPUFLOW_SSH_CHECK_HOST_KEYS=false.",
                 Trouble.WRONG_HOST_KEY,
             )
         return Unreachable(self._explain(route, worker, str(error) or "no answer"))

@@ -15,6 +15,7 @@ from tpuflow.remote.agent.protocol import KB, Limits
 from tpuflow.remote.link import Link
 
 BATCH_BYTES, BATCH_FILES = 512 * KB, 200
+MOST_FOLDERS = 100_000
 
 Batch = tuple[list[dict[str, Any]], bytes]
 
@@ -31,22 +32,33 @@ class Item:
 def list_items(step: Step, limits: Limits) -> list[Item]:
     """Find all that is to be copied, and refuse before anything is if some of it cannot be."""
     items: list[Item] = []
-    size = 0
+    size = files = folders = 0
     try:
         for item in _items(step):
             items.append(item)
             size += item.size
-            if size > limits.upload or len(items) > limits.files:
+            files += isinstance(item.source, Path)  # tpuflow's own texts do not count.
+            folders += item.source is None
+            if size > limits.upload or files > limits.files:
                 raise StepRefused(
                     f"The files of step {step.name} pass the limit of {limits.upload:,} bytes and "
                     f"{limits.files:,} files at {item.target}. Fetch large data from a bucket."
+                )
+            if folders > MOST_FOLDERS:
+                raise StepRefused(
+                    f"The files of step {step.name} pass the limit of {MOST_FOLDERS:,} folders "
+                    f"at {item.target}."
                 )
     except OSError as error:
         raise StepRefused(f"Cannot copy {error.filename}: {error.strerror}.") from None
     return items
 
 
-async def send(link: Link, run: str, items: Sequence[Item]) -> None:
+async def send(link: Link, run: str, step: Step, items: Sequence[Item]) -> None:
+    """Make the worker's copy of the step's files match their source."""
+    if roots := [str(_inside(upload.target)) for upload in step.uploads]:
+        wanted = {item.target: item.source is None for item in items}
+        await link.ask("prune", run=run, roots=roots, wanted=wanted)
     sender, batches = secrets.token_hex(8), _batches(items)
     try:
         while batch := await asyncio.to_thread(next, batches, None):

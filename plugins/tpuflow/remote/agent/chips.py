@@ -16,15 +16,29 @@ DEVICES = ("accel[0-9]*", "vfio/[0-9]*")
 
 def check(ours: Callable[[], set[int]]) -> None:
     """Refuse if a stranger holds the chips. If nobody does, remove a stale lock file."""
-    lock_file = disk.temporary("libtpu_lockfile")
-    candidates = [lock_file, *(path for name in DEVICES for path in Path("/dev").glob(name))]
-    paths = {str(path.resolve()) for path in candidates if path.exists()}
-    holders = _holders(paths) if paths else {}
+    holders = _chip_holders()
     for pid in sorted(holders.keys() - ours()) if holders else ():
         with suppress(FileNotFoundError):  # It has just ended.
             raise Refused(f"{holders[pid]} is held by {_describe(pid)}, which is not this job's")
-    if not holders and lock_file.exists():
-        _remove(lock_file)
+    if not holders and _lock_file().exists():
+        _remove(_lock_file())
+
+
+def remove_unheld_lock() -> None:
+    """libtpu leaves its lock file behind, where it keeps the TPU's other users out."""
+    with suppress(OSError, Refused):
+        if _lock_file().exists() and not _chip_holders():
+            _remove(_lock_file())
+
+
+def _lock_file() -> Path:
+    return disk.temporary("libtpu_lockfile")
+
+
+def _chip_holders() -> dict[int, str]:
+    candidates = [_lock_file(), *(path for name in DEVICES for path in Path("/dev").glob(name))]
+    paths = {str(path.resolve()) for path in candidates if path.exists()}
+    return _holders(paths) if paths else {}
 
 
 def _holders(paths: set[str]) -> dict[int, str]:

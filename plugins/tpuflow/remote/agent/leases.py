@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuflow.remote.agent import chips, disk, processes, supervisor, tracing
+from tpuflow.remote.agent.masking import spellings
 from tpuflow.remote.agent.protocol import Limits, Refused
 from tpuflow.remote.agent.runs import STOPPED, Run
+from tpuflow.remote.agent.uploads import Uploads
 
 if TYPE_CHECKING:
     from tpuflow.remote.agent.protocol import Json
@@ -56,6 +58,11 @@ class Lease:
                 chips.check(lambda: {pid for each in self.runs() for pid in each.members()})
             return 0
 
+    def prune(self, run: Run, roots: Sequence[str], wanted: Mapping[str, bool]) -> None:
+        with self._changing():
+            if not run.is_claimed():
+                Uploads(run.work).prune(roots, wanted)
+
     def put(self, run: Run, sender: str, pieces: Sequence[Json], data: bytes) -> None:
         """Write pieces of files. A file appears whole, and never under a run that has started."""
         with self._changing():
@@ -63,8 +70,9 @@ class Lease:
             if run.is_claimed():
                 draft.unlink(missing_ok=True)
                 return
+            uploads = Uploads(run.work)
             for piece in pieces:
-                _write(run.work / piece["target"], draft, piece, data[at : at + piece["size"]])
+                uploads.write(draft, piece, data[at : at + piece["size"]])
                 at += piece["size"]
 
     def start(
@@ -79,7 +87,10 @@ class Lease:
             if run.is_claimed():
                 return
             self._require_space()
-            for folder in (run.output, run.log.folder):
+            # libtpu's default, /tmp/tpu_logs, would be closed to the TPU's other users.
+            tpu_logs = self.folder / "tpu_logs"
+            spec["env"].setdefault("TPU_LOG_DIR", str(tpu_logs))
+            for folder in (run.output, run.log.folder, tpu_logs):
                 folder.mkdir(parents=True, exist_ok=True)
             for name, text in scripts.items():
                 (run.folder / name).write_text(text, errors="surrogateescape")
@@ -88,7 +99,8 @@ class Lease:
                 **spec,
                 bash=shutil.which("bash"),  # The step may set a PATH that lacks it.
                 has_cleanup="cleanup" in scripts,
-                has_secrets=any([*secrets.values(), *mask]),
+                has_secrets=bool(spellings([*secrets.values(), *mask])),
+                dumps_on_request=True,
             )
             run.state.update()
             if spec["stack_interval"]:
@@ -113,6 +125,7 @@ class Lease:
     def remove(self) -> float:
         if pending := self.reset():
             return pending
+        chips.remove_unheld_lock()
         for run in self.runs():
             with suppress(OSError):
                 tracing.shared_file(run).unlink()
@@ -157,21 +170,3 @@ class Lease:
         self.folder.mkdir(parents=True, exist_ok=True)
         with disk.exclusively(self.folder):
             yield
-
-
-def _write(target: Path, draft: Path, piece: Json, data: bytes) -> None:
-    if piece["is_folder"]:
-        target.mkdir(parents=True, exist_ok=True)
-        target.chmod(piece["mode"] | 0o700)
-        return
-    if piece["offset"] and not (draft.exists() and draft.stat().st_size >= piece["offset"]):
-        raise RuntimeError(f"the start of {target.name} went missing")
-    with draft.open("r+b" if piece["offset"] else "wb") as file:
-        file.seek(piece["offset"])
-        file.write(data)
-    if piece["is_last"]:
-        draft.chmod(piece["mode"])
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.is_dir():
-            raise Refused(f"{piece['target']} is a folder there")
-        shutil.move(str(draft), target)

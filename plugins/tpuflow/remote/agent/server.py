@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tpuflow.remote.agent import disk, forwarding, latest, outputs, processes, startup
+from tpuflow.remote.agent import apt, disk, forwarding, latest, outputs, processes, startup
 from tpuflow.remote.agent.leases import ROOT, Lease
 from tpuflow.remote.agent.locks import Lock
 from tpuflow.remote.agent.protocol import MARK, Limits, Refused, frame
@@ -70,6 +70,12 @@ class Agent:
         self._refuse_if_locked_out()
         return self._lease.prepare(self._lease.run(run), needs_chips)
 
+    def configure_apt(self) -> None:
+        processes.run_quietly(["sudo", "-n", "sh", "-c", apt.script()])
+
+    def prune(self, run: str, roots: list[str], wanted: dict[str, bool]) -> None:
+        self._lease.prune(self._lease.run(run), roots, wanted)
+
     def put(self, run: str, sender: str, pieces: list[Json], payload: bytes = b"") -> None:
         self._lease.put(self._lease.run(run), sender, pieces, payload)
 
@@ -101,7 +107,7 @@ class Agent:
             raise Refused("no job of tpuflow's is running")
         if not run.spec.read().get("stack_interval"):
             raise Refused("its job was started without `diagnostics: true`")
-        return Tracer(run).dump()
+        return Tracer(run).request_dump()
 
     def lock(self, until: float | None, holder: str) -> Json | None:
         taken = self._lock.take(until, holder)

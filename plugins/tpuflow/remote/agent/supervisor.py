@@ -13,9 +13,9 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
-from tpuflow.remote.agent import disk, outputs, processes
+from tpuflow.remote.agent import chips, disk, outputs, processes
 from tpuflow.remote.agent.logs import LogWriter
-from tpuflow.remote.agent.masking import Masker, spellings
+from tpuflow.remote.agent.masking import Masker, spellings, warnings_about
 from tpuflow.remote.agent.protocol import MB, Limits
 from tpuflow.remote.agent.runs import STOPPED, Run
 from tpuflow.remote.agent.tracing import Tracer
@@ -43,7 +43,7 @@ class Supervisor:
         self._forms = spellings([*secrets.values(), *mask])
         self._masker = Masker(self._forms)
         self._log = LogWriter(run.log, limits.log_segment)
-        self._tracer = Tracer(run) if self._spec["stack_interval"] else None
+        self._tracer = Tracer(run, self._forms) if self._spec["stack_interval"] else None
         self._scripts: dict[int, subprocess.Popen[bytes]] = {}
         self._childless = True
         self._stop_asked = False
@@ -75,6 +75,8 @@ class Supervisor:
 
     def _supervise(self) -> None:
         self._open_pipes()
+        for warning in warnings_about(self._secrets):
+            self._note(f"warning: {warning}")
         code, stopped = self._run_script()
         ended_at = time.time()
         lives_on = self._spec["kind"] == "setup" and not stopped
@@ -124,6 +126,7 @@ class Supervisor:
         if self._spec["has_cleanup"] and not self._run.state.read().get("cleaned"):
             self._clean_up()
             self._run.state.update(cleaned=True)
+        chips.remove_unheld_lock()
 
     def _clean_up(self) -> None:
         if cleanup := self._spawn("cleanup"):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tpuflow.remote.agent import disk, processes, stack_hook
+from tpuflow.remote.agent.masking import Masker
 from tpuflow.remote.agent.protocol import MB
 from tpuflow.remote.agent.runs import Run
 
@@ -16,15 +18,18 @@ CRASH = "Fatal Python error"
 LATEST = "latest.txt"
 HISTORY_BYTES = 16 * MB
 ANSWER_SECONDS = 2
+REQUEST_SECONDS = 8
 
 
 class Tracer:
     """Never raises once installed: diagnostics must not end a job."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, secrets: Sequence[bytes] = ()) -> None:
         self._run = run
+        self._masker = Masker(secrets)
         self.hook_folder = run.folder / "hook"
         self._dumps = self.hook_folder / "dumps"
+        self._request, self._reply = self.hook_folder / "request", self.hook_folder / "reply"
         self._interval = run.spec.read()["stack_interval"]
         self._due = time.monotonic() + self._interval
 
@@ -35,9 +40,27 @@ class Tracer:
 
     def tick(self) -> None:
         self.gather_crashes()
+        with suppress(OSError):
+            if self._request.exists():
+                self._reply.write_text(self.dump())
+                self._request.unlink()
         if time.monotonic() >= self._due:
             self.dump()
             self._due = time.monotonic() + self._interval
+
+    def request_dump(self) -> str:
+        """Dump from outside the supervisor, which alone knows the secrets to mask."""
+        spec = self._run.spec.read()
+        if not (spec["has_secrets"] and spec.get("dumps_on_request")):
+            return self.dump()
+        with suppress(OSError):
+            self._request.touch()
+            deadline = time.monotonic() + REQUEST_SECONDS
+            while time.monotonic() < deadline:
+                if not self._request.exists():
+                    return self._reply.read_text()
+                time.sleep(0.05)
+        return ""
 
     def gather_crashes(self) -> None:
         with suppress(OSError), disk.exclusively(self._dumps):
@@ -69,8 +92,8 @@ class Tracer:
         return ""
 
     def _take(self, path: Path) -> str:
-        with path.open("r+", errors="replace") as file:
-            text = file.read(MB)
+        with path.open("r+b") as file:
+            text = self._masker.whole(file.read(MB)).decode(errors="replace")
             file.truncate(0)
         # No command line in the heading: it may hold a secret.
         return text and f"Process {path.name}:\n{text}\n".replace(f"{self._run.work}/", "")
