@@ -52,6 +52,7 @@ class _Request(Request):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         self.last_status = None
-        response = super().__call__(*arguments, **{"timeout": self._timeout, **options})
+        options.setdefault("timeout", self._timeout)
+        response = super().__call__(*arguments, **options)  # type: ignore[no-untyped-call]
         self.last_status = response.status
         return response
