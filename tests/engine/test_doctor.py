@@ -17,6 +17,7 @@ from tpuflow.engine.doctor import FOR_IAP, NEEDED, WANTED, Scope, examine
 from tpuflow.local.airflow import outside_environment
 
 OWNER = Owner(deployment="tests", dag="doctor", run="run", test="doctor")
+GET_POLICY = "cloudresourcemanager.projects.getIamPolicy"
 CLOSED_PORT = "http://127.0.0.1:9/"
 
 
@@ -33,7 +34,9 @@ def having(status, findings):
 async def test_a_small_tpu_is_made_tried_and_released(bench):
     scope = Scope.of(ZONE, "v6e-256", new={})
     found = await check(bench, scope, internet_probe=bench.settings.compute_endpoint)
-    assert having("ok", found) == [name for name in found if name != "permissions"]
+    assert having("ok", found) == [
+        name for name in found if name not in ("permissions", "service-agent")
+    ]
     assert found["ssh"].detail == "1 worker(s), route external, user tpuflow"
     assert (len(bench.control.history()), bench.left()) == (1, [])
 
@@ -106,6 +109,7 @@ async def test_credentials_that_give_no_token_stop_the_rest(bench):
     ("missing", "status", "remedy"),
     [
         (None, "ok", ""),
+        ("tpu.runtimeversions.list", "warning", "Grant roles/tpu.viewer, to check a zone."),
         ("tpu.nodes.delete", "failed", "Grant roles/tpu.admin."),
         ("iap.tunnelInstances.accessViaIAP", "warning", "Grant roles/iap.tunnelResourceAccessor."),
     ],
@@ -113,13 +117,33 @@ async def test_credentials_that_give_no_token_stop_the_rest(bench):
 async def test_a_missing_permission_is_named_with_its_role(bench, missing, status, remedy):
     asked = [*NEEDED, *WANTED, *FOR_IAP]
     granted = {"permissions": [name for name in asked if name != missing]}
-    replies = {"cloudresourcemanager.projects.testIamPermissions": granted}
+    replies = {"cloudresourcemanager.projects.testIamPermissions": granted, GET_POLICY: {}}
     async with described_api("cloudresourcemanager", replies) as (url, calls):
         found = (await check(bench, resource_manager_endpoint=url, ssh_route="iap"))["permissions"]
     assert (found.status, found.remedy) == (status, remedy)
     assert not missing or found.detail == f"missing: {missing}"
     path = f"/v1/projects/{bench.project}:testIamPermissions"
-    assert calls == [(path, {}, {"permissions": asked})]
+    assert calls[0] == (path, {}, {"permissions": asked})
+
+
+@pytest.mark.parametrize(
+    ("role", "status"), [("roles/cloudtpu.serviceAgent", "ok"), ("roles/viewer", "warning")]
+)
+async def test_the_tpu_service_agent_needs_its_role(bench, role, status):
+    agent = "service-1@cloud-tpu.iam.gserviceaccount.com"
+    policy = {"bindings": [{"role": role, "members": [f"serviceAccount:{agent}"]}]}
+    replies = {"cloudresourcemanager.projects.testIamPermissions": {}, GET_POLICY: policy}
+    async with described_api("cloudresourcemanager", replies) as (url, _):
+        found = (await check(bench, resource_manager_endpoint=url))["service-agent"]
+    assert found.status == status
+    assert agent == found.detail or "services identity create" in found.remedy
+
+
+async def test_artifacts_need_a_place_that_can_be_written(bench, tmp_path):
+    assert (await check(bench, artifacts=str(tmp_path / "share")))["artifacts"].status == "ok"
+    assert list((tmp_path / "share").iterdir()) == []
+    (tmp_path / "file").touch()
+    assert having("failed", await check(bench, artifacts=str(tmp_path / "file"))) == ["artifacts"]
 
 
 @pytest.mark.parametrize(
@@ -176,6 +200,6 @@ def test_the_task_returns_its_findings_or_fails_with_them(emulator, tmp_path):
         "TPUFLOW_POLL_INTERVAL": "0.2",
     }
     done = subprocess.run([sys.executable, "-c", TASK], env=env, capture_output=True, text=True)
-    assert "passed: credentials api zone type runtime ssh\n" in done.stdout, done.stderr
+    assert "passed: credentials api artifacts zone type runtime ssh\n" in done.stdout, done.stderr
     assert "raised: failed credentials There is no Airflow connection 'absent'" in done.stdout
     assert emulator.control.state()["nodes"] == []

@@ -83,7 +83,7 @@ class Controller:
             log=self._log,
             crew=lambda *args, **more: guard("workers", SimulatedCrew(history, *args, **more)),
             slots=lambda settings: guard("slots", self.slots),
-            outputs=lambda settings: guard("outputs", Outputs(self.referee)),
+            outputs=lambda *_: guard("outputs", Outputs(self.referee)),
             now=self.clock.now,
             sleep=_sleep,
         )

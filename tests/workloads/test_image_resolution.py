@@ -156,3 +156,33 @@ def test_a_wrong_setting_is_named(run):
 def test_references_are_read_as_docker_reads_them(text, path, tag):
     image = Image.model_validate(text)
     assert (split_name(image.name)[1], image.tag, str(image)) == (path, tag, text)
+
+
+def mirrored(resolver, registry, mirror):
+    name = f"{registry.host}/{mirror}/vllm/vllm-tpu"
+    return replace(resolver, settings=resolver.settings.model_copy(update={"vllm_image": name}))
+
+
+def test_the_default_image_is_followed_across_its_renaming(run, registry):
+    for name, day in (("tpu", 1), ("jax", 2)):
+        for tag in (f"nightly-2026050{day}-a", "latest"):
+            registry.push(f"both/vllm/vllm-{name}", tag, f"2026-05-0{day}T03:00:00Z")
+
+    def found(kind, day, **fields):
+        return mirrored(run(kind, day, f"{kind} {day}"), registry, "both").resolve(Image(**fields))
+
+    assert found("backfill", 1).name.endswith("/vllm-tpu")
+    assert found("scheduled", 2).name.endswith("/vllm-jax")
+    assert found("manual", 3).name.endswith("/vllm-jax")
+    assert found("scheduled", 3, tag="latest").name.endswith("/vllm-jax")
+    assert found("backfill", 3).skip
+    assert found("backfill", 2, name=f"{registry.host}/both/vllm/vllm-tpu", tag="*-{date}-*").skip
+
+
+@pytest.mark.parametrize("name", ["tpu", "jax"])
+def test_the_default_image_needs_only_one_of_its_names(run, registry, name):
+    registry.push(f"{name}/vllm/vllm-{name}", "nightly-20260501-a")
+    assert mirrored(run("manual", 2), registry, name).resolve(Image()).name.endswith(name)
+    assert isinstance(mirrored(run("scheduled", 2, "b"), registry, name).resolve(Image()), NotYet)
+    with pytest.raises(BadInput, match=r"has no image .*neither/vllm/vllm-tpu"):
+        mirrored(run("manual", 2), registry, "neither").resolve(Image())

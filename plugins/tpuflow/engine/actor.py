@@ -15,7 +15,14 @@ from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Run
 from tpuflow.engine.observer import Observer
 from tpuflow.engine.trouble import as_try_again
-from tpuflow.remote import Crew, LeaseKey, with_key, without_key, wrap_startup_script
+from tpuflow.remote import (
+    Crew,
+    LeaseKey,
+    warnings_about,
+    with_key,
+    without_key,
+    wrap_startup_script,
+)
 
 #: How long after a step's deadline the workers stop it by themselves, if we have not.
 BACKSTOP_DELAY = 120
@@ -70,7 +77,8 @@ class Actor:
         metadata = {**s.place.tpu.metadata, **self._secret_metadata()}
         metadata["ssh-keys"] = self._with_our_key(metadata.get("ssh-keys", ""), s)
         if script := metadata.get("startup-script"):
-            metadata["startup-script"] = wrap_startup_script(script, self._env(s.progress.attempt))
+            env, is_real = self._env(s.progress.attempt), not self.world.settings.api_is_local
+            metadata["startup-script"] = wrap_startup_script(script, env, configure_apt=is_real)
         if plan.limit:
             with suppress(TryAgain):  # The slot is held already; this only extends it.
                 await self.slots.take(plan.limit, plan.name, hold.expires_at, s.now)
@@ -202,6 +210,8 @@ class Actor:
                 await self.record(j.Uncollected(at=self.world.now(), message=trouble))
                 return
             self.world.say(f"{run.step.name} did not pass, and {trouble}")
+        if unmasked := self._secret_warnings(run):
+            readings = readings.model_copy(update={"warnings": (*readings.warnings, *unmasked)})
         await self.record(
             j.StepEnded(
                 at=self.world.now(),
@@ -214,9 +224,17 @@ class Actor:
             )
         )
 
+    def _secret_warnings(self, run: Run) -> list[str]:
+        """The step's log has them too, so a secret that can no longer be read is let pass."""
+        with suppress(TpuflowError), as_try_again():
+            secrets = run.step.secrets.items()
+            return warnings_about({name: self.world.reveal(secret) for name, secret in secrets})
+        return []
+
     async def _save_outputs(self, run: Run, passed: bool) -> tuple[Readings, str]:
         """A pass needs every worker's outputs. A failure stands with whatever can be had."""
-        outputs, run_id = self.world.outputs(self.world.settings), run.id(self.plan.generation)
+        outputs = self.world.outputs(self.world.settings, lambda: self.world.cloud.credentials)
+        run_id = run.id(self.plan.generation)
         with outputs.scratch() as folder:
             if passed:
                 if missed := await self.crew.collect(run_id, run.step, folder):

@@ -1,6 +1,7 @@
 """Checks what a test needs, in the order it would need it, and says how to mend what is missing."""
 
 import asyncio
+import os
 import textwrap
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,9 +26,13 @@ from tpuflow.core.zones import expand_zone
 from tpuflow.engine.trial import Visit, visit
 from tpuflow.engine.world import World
 from tpuflow.remote.routes import choose_routes
+from tpuflow.results.artifacts import check_destination
 from tpuflow.settings import Settings
 
-CHECKS = ("credentials", "api", "permissions", "zone", "type", "runtime", "ssh", "internet")
+CHECKS = (
+    *("credentials", "api", "permissions", "service-agent", "artifacts"),
+    *("zone", "type", "runtime", "ssh", "internet"),
+)
 DEFAULT_PROBE = "https://github.com/"
 NEEDED = [
     *(f"tpu.nodes.{verb}" for verb in ("create", "get", "list", "update", "delete")),
@@ -35,10 +40,13 @@ NEEDED = [
 ]
 #: Only needed at times, or often granted on one resource, where a project's answer misses it.
 WANTED = {
+    "tpu.acceleratortypes.list": "roles/tpu.viewer, to check a zone",
+    "tpu.runtimeversions.list": "roles/tpu.viewer, to check a zone",
     "iam.serviceAccounts.actAs": "roles/iam.serviceAccountUser, unless it is granted on the "
     "workers' service account itself",
     "compute.projects.get": "roles/compute.viewer, or else set TPUFLOW_OS_LOGIN to on or off",
 }
+SERVICE_AGENT_ROLES = {"roles/cloudtpu.serviceAgent", "roles/tpu.serviceAgent"}
 FOR_IAP = {"iap.tunnelInstances.accessViaIAP": "roles/iap.tunnelResourceAccessor"}
 FOR_OS_LOGIN = {"compute.instances.osAdminLogin": "roles/compute.osAdminLogin"}
 
@@ -52,7 +60,7 @@ class Finding:
 
     def __str__(self) -> str:
         text = "\n".join(filter(None, (self.detail, self.remedy and f"To mend: {self.remedy}")))
-        return f"{self.status:<8}{self.check:<12} {textwrap.indent(text, ' ' * 21).lstrip()}"
+        return f"{self.status:<8}{self.check:<13} {textwrap.indent(text, ' ' * 22).lstrip()}"
 
 
 @dataclass(frozen=True)
@@ -156,6 +164,8 @@ async def _check_cloud(
     settings = world.settings
     yield (api := await _check_api(cloud, settings, project))
     yield (permissions := await _check_permissions(cloud, settings, project))
+    yield await _check_service_agent(cloud, settings, project)
+    yield await _check_artifacts(settings, cloud.credentials)
     if api.status == "failed":
         return
     offered = [finding async for finding in _check_offers(cloud, project, scope)]
@@ -212,6 +222,49 @@ async def _check_permissions(cloud: CloudTpus, settings: Settings, project: str)
     return Finding("permissions", status, f"missing: {', '.join(missing)}", remedy)
 
 
+async def _check_service_agent(cloud: CloudTpus, settings: Settings, project: str) -> Finding:
+    """Google's own account makes the VMs. A policy that was overwritten may have lost its role."""
+    endpoint = settings.resource_manager_endpoint
+    async with RestApi("Resource Manager", endpoint, settings, cloud.credentials) as api:
+        if api.is_off_limits:
+            return Finding("service-agent", "skipped", "the TPU API is local")
+        try:
+            policy = await api.call("POST", f"projects/{project}:getIamPolicy", {})
+        except CloudError as error:
+            return Finding("service-agent", "skipped", f"the IAM policy cannot be read: {error}")
+    agents = [
+        member.removeprefix("serviceAccount:")
+        for binding in policy.get("bindings", [])
+        if binding.get("role") in SERVICE_AGENT_ROLES
+        for member in binding.get("members", [])
+        if member.endswith(("@cloud-tpu.iam.gserviceaccount.com", "-tpu.iam.gserviceaccount.com"))
+    ]
+    if agents:
+        return Finding("service-agent", "ok", agents[0])
+    remedy = (
+        f"Run `gcloud beta services identity create --service tpu.googleapis.com --project "
+        f"{project}`, and grant that account roles/cloudtpu.serviceAgent."
+    )
+    return Finding("service-agent", "warning", f"none has its role in {project}", remedy)
+
+
+async def _check_artifacts(settings: Settings, credentials: Credentials) -> Finding:
+    in_bucket = (settings.artifacts or "").startswith(("gs://", "gcs://"))
+    if in_bucket and settings.api_is_local and not os.getenv("STORAGE_EMULATOR_HOST"):
+        return Finding("artifacts", "skipped", "the TPU API is local")
+    try:
+        root = await asyncio.to_thread(check_destination, settings, lambda: credentials)
+    except Exception as error:  # Each file system has errors of its own.
+        remedy = (
+            "Check the bucket's name, and grant these credentials roles/storage.objectUser on it."
+            if in_bucket
+            else "Set TPUFLOW_ARTIFACTS to a folder that this user can write to."
+        )
+        where = settings.artifacts or settings.home
+        return Finding("artifacts", "failed", f"cannot keep files in {where}: {error!r}", remedy)
+    return Finding("artifacts", "ok", f"{root} can be written and read")
+
+
 async def _check_offers(cloud: CloudTpus, project: str, scope: Scope) -> AsyncIterator[Finding]:
     if not (zone := scope.zone):
         for name in ("zone", "type", "runtime"):
@@ -221,7 +274,9 @@ async def _check_offers(cloud: CloudTpus, project: str, scope: Scope) -> AsyncIt
     try:
         types, runtimes = await cloud.api.offers(location(project, zone))
     except CloudError as error:
-        yield Finding("zone", "failed", str(error), elsewhere)
+        lacks_permission = ".list' denied" in str(error)
+        remedy = "Grant roles/tpu.viewer." if lacks_permission else elsewhere
+        yield Finding("zone", "failed", str(error), remedy)
         return
     if not types:
         yield Finding("zone", "failed", f"{zone} offers this project no TPU", elsewhere)

@@ -22,6 +22,8 @@ RunKind = Literal["scheduled", "backfill", "manual"]
 
 #: Telling which of several builds is newest costs a look at each.
 MAX_CANDIDATES = 20
+#: Upstream is renaming its image. The default, or a mirror of it, is looked for under both names.
+OLD_VLLM_NAME, NEW_VLLM_NAME = "vllm/vllm-tpu", "vllm/vllm-jax"
 
 
 class Pins(Protocol):
@@ -65,12 +67,13 @@ class ImageResolver:
 
         Raises BadInput for what waiting cannot mend, and TryAgain if the registry stays silent.
         """
+        is_default = not image.name
         image = with_defaults(image, self.settings)
         key = f"image:{hashlib.sha256(f'{self.run_key} {image}'.encode()).hexdigest()}"
         may_wait = self.kind == "scheduled" and waited < (image.wait or 0)
         if not (pinned := self.pins.get(key)):
             try:
-                found = self._look_up(image)
+                found = self._look_up_any(_under_both_names(image) if is_default else [image])
             except TryAgain as trouble:
                 if may_wait:
                     return NotYet(str(trouble))
@@ -80,7 +83,7 @@ class ImageResolver:
             pinned = self.pins.pin(key, found.model_dump_json())
         build = ResolvedImage.model_validate_json(pinned)
         if image.max_age and not build.built:
-            with self._repository(image) as repository:
+            with self._repository(image.model_copy(update={"name": build.name})) as repository:
                 build = build.model_copy(update={"built": self._day(repository, build.digest)})
         age = (self.night - (build.built or self.night)).total_seconds()
         return build.model_copy(update={"stale": bool(image.max_age and age > image.max_age)})
@@ -91,6 +94,27 @@ class ImageResolver:
         if self.kind == "backfill":
             return NoImage(reason, skip=True)
         return NoImage(f"{reason} Waited {format_duration(waited)} for it.", skip=False)
+
+    def _look_up_any(self, images: list[Image]) -> ResolvedImage | str:
+        """Take the newest build under any of the names. One that does not exist is passed over."""
+        builds, reasons, refusals = [], [], []
+        for image in images:
+            try:
+                found = self._look_up(image)
+            except BadInput as error:
+                refusals.append(error)
+                continue
+            if isinstance(found, str):
+                reasons.append(found)
+            elif image.digest or found.built == self.night:
+                return found
+            else:
+                builds.append(found)
+        if builds:
+            return max(builds, key=lambda build: build.built or date.min)
+        if reasons:
+            return " ".join(reasons)
+        raise refusals[0]
 
     def _look_up(self, image: Image) -> ResolvedImage | str:
         """Return the build, or why there is none."""
@@ -161,6 +185,14 @@ def with_defaults(image: Image, settings: Settings) -> Image:
         setting = "vllm_image_tag" if first["loc"] == ("tag",) else "vllm_image"
         cause = f"{first['ctx']['error']}"
         raise BadInput(f"The setting {setting!r} (TPUFLOW_{setting.upper()}): {cause}") from None
+
+
+def _under_both_names(image: Image) -> list[Image]:
+    name = str(image.name)
+    if not f"/{name}".endswith(f"/{OLD_VLLM_NAME}"):
+        return [image]
+    renamed = name.removesuffix(OLD_VLLM_NAME) + NEW_VLLM_NAME
+    return [image, image.model_copy(update={"name": renamed})]
 
 
 def _date_in(tag: str, pattern: str) -> date | None:

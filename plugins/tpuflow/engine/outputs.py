@@ -11,14 +11,15 @@ from tpuflow.core.metrics import Readings
 from tpuflow.core.plan import Plan
 from tpuflow.core.stacks import group_stacks, render_stacks
 from tpuflow.core.steps import Step
-from tpuflow.results.artifacts import keep
+from tpuflow.results.artifacts import GetCredentials, keep
 from tpuflow.results.readers import read_outputs
 from tpuflow.settings import Settings
 
 
 class Outputs:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, credentials: GetCredentials = None) -> None:
         self._settings = settings
+        self._credentials = credentials
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -39,7 +40,7 @@ class Outputs:
         return await asyncio.to_thread(_report_stacks, folder)
 
     async def keep(self, plan: Plan, name: str, folder: Path) -> str:
-        return await asyncio.to_thread(keep, self._settings, plan, name, folder)
+        return await asyncio.to_thread(keep, self._settings, plan, name, folder, self._credentials)
 
 
 def _report_stacks(folder: Path) -> str:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from google.auth.credentials import Credentials
+
 from tpuflow.cloud.os_login import OsLogin
 from tpuflow.core.errors import StepRefused
 from tpuflow.core.observation import Sighting, Worker
@@ -21,6 +23,9 @@ from tpuflow.settings import Settings
 
 class Provisioner(Protocol):
     """A source of TPUs. Calls that change something fail with `CloudError`."""
+
+    @property
+    def credentials(self) -> Credentials: ...
 
     @property
     def os_login(self) -> OsLogin: ...
@@ -69,7 +74,7 @@ class World:
     reveal: Callable[[Secret], str] = secret_from_environment
     crew: Callable[..., Crew] = Crew
     slots: Callable[[Settings], Slots] = Slots
-    outputs: Callable[[Settings], Outputs] = Outputs
+    outputs: Callable[[Settings, Callable[[], Credentials]], Outputs] = Outputs
     now: Callable[[], float] = time.time
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
 

@@ -85,7 +85,7 @@ def steps_of(options: WatchOptions, tpu: Tpu, watchdog: Watchdog | None) -> tupl
     if startup_is_job(options, watchdog):
         if options.diagnostics:
             raise BadInput("diagnostics cannot reach a startup script, which the VM itself starts.")
-        return (*steps, _work(options, **follower))
+        return (*steps, _work(options, **follower | {"script": startup.FOLLOW_JOB}))
     if script := options.run or ("TRAIN_CMD" in {*own["env"], *own["secrets"]} and _TRAIN):
         interval = STACK_INTERVAL if options.diagnostics else None
         steps.append(

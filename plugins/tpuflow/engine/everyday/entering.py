@@ -89,6 +89,8 @@ def hand_over(access: Access, seen: Sighting, worker: Worker) -> Iterator[Handov
             "ServerAliveInterval": 30,
             **({"ProxyCommand": _literal(shlex.join(proxy))} if proxy else {}),
         }
+        if not settings.ssh_check_host_keys:
+            options |= {"UserKnownHostsFile": "/dev/null", "StrictHostKeyChecking": "no"}
         yield Handover([f"-o{name}={value}" for name, value in options.items()], address)
 
 
