@@ -120,6 +120,7 @@ class SimulatedCloud:
         try:
             self._admit("reads")
         except CloudError as error:
+            self.referee.note_failed_read(name, error.fault)
             return Sighting(Phase.UNKNOWN, "unknown", fault=error.fault)
         if tpu := self.tpus.get((place.zone, name)):
             return tpu.sighting()

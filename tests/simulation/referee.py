@@ -1,11 +1,13 @@
 """Holds the engine to its promises, judging by what is true in the simulated world."""
 
+import math
+
 from tests.simulation.scenario import BORROWED, KEY, OWNER, SETUP, WORK
 from tests.simulation.workers import Execution
 from tpuflow.core import journal as j
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.names import Stamp
-from tpuflow.core.outcomes import Outcome
+from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Progress
 
 PROMISES = (
@@ -59,6 +61,13 @@ class Referee:
         self.reads += 1
         if self.reads > MOST_READS:
             raise Broken("every run ends: the loop goes round for ever")
+
+    def note_failed_read(self, name, fault):
+        """The first read of a borrowed TPU is its request, which like a create may be refused."""
+        if name == BORROWED and fault.kind is FaultKind.DENIED:
+            hold = Progress(self.controller.journal).hold
+            if hold and not hold.ready:
+                self.delay = math.inf
 
     def note_event(self, event):
         budgets = self.controller.plan.budgets

@@ -92,3 +92,12 @@ def test_a_job_that_exits_on_a_preemptions_notice_neither_passes_nor_fails(worki
     history.die(downtime=0, after_steps=None)  # So that it looks while the workers still answer.
     progress = history.finish()
     assert (progress.ended.outcome, progress.preemptions) == ("passed", 1)
+
+
+@pytest.mark.parametrize(("minute", "outcome"), [(0, "error"), (5, "passed")])
+def test_a_denied_read_refuses_a_borrowed_tpu_but_never_ends_a_job_on_one(begun, minute, outcome):
+    history = begun(places="borrowed")
+    if minute:
+        history.run(minute * MINUTE)
+    history.outage(["reads"], "403", MINUTE)
+    assert history.finish().ended.outcome == outcome
