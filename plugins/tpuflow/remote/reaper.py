@@ -12,7 +12,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +19,8 @@ PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 TITLE = b"tpuflow-reaper"
 #: Processes that end within this many seconds of each other have ended together.
 TOGETHER = 10
+#: Daemons that serve a job, and would keep a finished one's TPU for ever.
+HELPERS = {"gcsfuse", "tensorboard", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd"}
 
 
 def become_reaper() -> None:
@@ -34,24 +35,38 @@ def become_reaper() -> None:
         signal.signal(number, lambda *_: None)
 
 
-def exits() -> Iterator[tuple[int, int]]:
-    """Yield the id and exit status of each child, until there is none."""
-    while True:
-        try:
-            pid, status = os.wait()
-        except ChildProcessError:
-            return
-        yield pid, 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+def reap(options: int = 0) -> tuple[int, int]:
+    """Return the id and exit status of a child that has ended. The id is 0 if there is none."""
+    try:
+        pid, status = os.waitpid(-1, options)
+    except ChildProcessError:
+        return 0, 0
+    return pid, 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
-def judge_leftovers(ends: Iterator[tuple[int, int]]) -> int:
+def leftovers() -> set[str]:
+    """Return the names of our children, apart from helpers that never end by themselves."""
+    names = set()
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            start, _, rest = path.read_text(errors="replace").rpartition(")")
+            if int(rest.split()[1]) == os.getpid():
+                names.add(start.partition("(")[2])
+    return names - HELPERS
+
+
+def await_leftovers() -> int:
     """Return the status of one that failed among the last to end, or else 0."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     returned_at = failed_at = time.monotonic()
     failure = 0
-    for _, status in ends:
+    while leftovers():
+        pid, status = reap(os.WNOHANG)
         stopped_by_the_script = status > 128 and time.monotonic() < returned_at + TOGETHER
         if status and not stopped_by_the_script:
             failure, failed_at = status, time.monotonic()
+        if not pid:
+            signal.sigtimedwait([signal.SIGCHLD], 5)
     if not failure or time.monotonic() > failed_at + TOGETHER:
         return 0
     note(f"a process that the startup script left running exited with status {failure}")
@@ -66,17 +81,17 @@ def note(text: str) -> None:
 def main(script: str, report: str = "") -> int:
     become_reaper()
     child = subprocess.Popen(["bash", "-c", '"$0"', script])  # As the guest agent runs it.
-    ends = exits()
-    status = next(status for pid, status in ends if pid == child.pid)
-    with suppress(ChildProcessError):
-        if not status and os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-            note("the startup script has returned, and what it started runs on")
+    pid = status = 0
+    while pid != child.pid:
+        pid, status = reap()
+    if not status and (names := ", ".join(sorted(leftovers()))):
+        note(f"the startup script has returned, and what it started runs on: {names}")
     if report:
         os.write(int(report), b"%d\n" % status)
     elif status:
         return status
-    leftovers = judge_leftovers(ends)
-    return status or leftovers
+    last = await_leftovers()
+    return status or last
 
 
 if __name__ == "__main__":

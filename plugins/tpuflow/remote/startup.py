@@ -27,12 +27,12 @@ run() {{
     ulimit -S -m "$label"
     if python3 -I -S -c 'import ctypes' 2>/dev/null; then
         python3 -I -S "$folder/reaper.py" "$folder/script" 3
+        last=$?
+        (umask 022 && echo "$last" >"$folder/last")
     else
         "$folder/script" 3>&-
+        echo $? >&3
     fi
-    last=$?
-    (umask 022 && echo "$last" >"$folder/last")
-    echo "$last" >&3 2>/dev/null
 }}
 # This returns with the script. The reaper stays for what the script leaves running.
 read -r code < <(exec 3>&1 </dev/null >>"$folder/log/0" 2>&1; run)

@@ -47,7 +47,7 @@ stop() {
     exit 143
 }
 follow_leftovers() {
-    while [ "$(labelled)" ]; do cat <&3; pause; done
+    while [ ! -s "$folder/last" ] && [ "$(labelled)" ]; do cat <&3; pause; done
     cat <&3
     code=$(cat "$folder/last" 2>/dev/null || echo 0)
 }
