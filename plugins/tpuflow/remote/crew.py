@@ -159,6 +159,7 @@ class Crew:
                 "grace": step.grace,
                 "stack_interval": step.stack_interval,
                 "kill_after": kill_after,
+                "reports": [report.path for report in step.reports],
                 "env": variables | _placement(link, links),
             }
             scripts = {"script": step.script} | ({"cleanup": step.cleanup} if step.cleanup else {})
@@ -181,7 +182,7 @@ class Crew:
         async def fetch(link: Link) -> None:
             await link.ask("ping")  # Silent workers time out together, not eight at a time.
             async with self._transfers:
-                await downloads.fetch(link, run, into / f"worker-{link.worker.index}")
+                await downloads.fetch(link, run, step, into / f"worker-{link.worker.index}")
 
         try:
             return await failing(self._chosen(step), fetch)

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from tpuflow.core.errors import StepRefused
+from tpuflow.core.errors import StepRefused, TryAgain
+from tpuflow.core.steps import Step
 from tpuflow.remote.link import Link
 from tpuflow.remote.uploads import BATCH_BYTES, BATCH_FILES
 
@@ -18,11 +19,13 @@ class Piece(NamedTuple):
     #: A file on the worker, an offset and a size; or none, for a text.
     stretch: tuple[str, int, int] | None
     text: str = ""
+    #: A result file: a part of it could pass where all of it would not.
+    whole: bool = False
 
 
-async def fetch(link: Link, run: str, folder: Path) -> None:
+async def fetch(link: Link, run: str, step: Step, folder: Path) -> None:
     """Replace the folder, but only once all has arrived."""
-    parts = await link.ask("manifest", run=run)
+    parts = await link.ask("manifest", run=run, reports=[report.path for report in step.reports])
     draft = await asyncio.to_thread(_make_draft, folder)
     try:
         for batch in _batches(parts, draft):
@@ -65,12 +68,15 @@ def _pieces(part: dict[str, Any], folder: Path) -> Iterator[Piece]:
         return
     for offset in range(0, max(1, part["size"]), BATCH_BYTES):
         size = min(BATCH_BYTES, part["size"] - offset)
-        yield Piece(folder / name, (part["source"], offset, size))
+        yield Piece(folder / name, (part["source"], offset, size), whole=part.get("whole", False))
 
 
 def _append(batch: Sequence[Piece], sizes: Sequence[int], data: bytes) -> None:
     stream, size = io.BytesIO(data), iter(sizes)
     for piece in batch:
         piece.target.parent.mkdir(parents=True, exist_ok=True)
+        chunk = stream.read(next(size)) if piece.stretch else piece.text.encode()
+        if piece.whole and piece.stretch and len(chunk) < piece.stretch[2]:
+            raise TryAgain(f"{piece.target.name} changed while it was being collected")
         with piece.target.open("ab") as file:
-            file.write(stream.read(next(size)) if piece.stretch else piece.text.encode())
+            file.write(chunk)

@@ -1,7 +1,7 @@
 """From a plan and its journal to a result that has not been judged yet."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from tpuflow.core import journal as events
@@ -10,7 +10,7 @@ from tpuflow.core.metrics import Measurement, Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import MetricResult, Result
-from tpuflow.results.rules import rule_for, worst
+from tpuflow.results.rules import combined, identity, rule_for, told_apart
 from tpuflow.results.timeline import holdings, is_preemption, spans
 from tpuflow.settings import Settings
 from tpuflow.store.keys import run_id
@@ -36,13 +36,14 @@ def build(settings: Settings, plan: Plan, journal: Journal, link: str | None, no
         leaked=bool(leak),
         attempts=max((event.attempt for event in _of(journal, events.StepStarted)), default=0),
         preemptions=sum(map(is_preemption, journal.events)),
-        metrics=_metrics((m for read in passed for m in read.measurements), plan.metrics),
+        metrics=_metrics([m for read in passed for m in read.measurements], plan.metrics),
         versions=plan.versions | {k: v for read in passed for k, v in read.versions.items()},
         started_at=times[0],
         ended_at=times[-1],
         timeline=spans(journal),
         artifacts=tuple(dict.fromkeys(event.artifacts for event in ended if event.artifacts)),
         link=link,
+        warnings=tuple(f"{e.step}: {text}" for e in last for text in e.readings.warnings),
         **_hardware(settings, plan, journal),
     )
 
@@ -82,22 +83,13 @@ def _hardware(settings: Settings, plan: Plan, journal: Journal) -> dict[str, Any
 
 
 def _metrics(
-    measurements: Iterable[Measurement], declared: Mapping[str, Metric]
+    measurements: Sequence[Measurement], declared: Mapping[str, Metric]
 ) -> tuple[MetricResult, ...]:
     """Where several steps report the same metric, the worst counts, as among workers."""
     alike = defaultdict(list)
-    for measurement in measurements:
-        alike[measurement.name, frozenset(measurement.dimensions.items())].append(measurement)
-    metrics = []
-    for group in alike.values():
-        rule = rule_for(group[0], declared)
-        metrics.append(
-            MetricResult(
-                name=group[0].name,
-                dimensions=group[0].dimensions,
-                value=worst([measurement.value for measurement in group], rule),
-                unit=rule.unit,
-                better=rule.better,
-            )
-        )
-    return tuple(metrics)
+    for measurement in told_apart(measurements, [m.conditions for m in measurements]):
+        alike[identity(measurement)].append(measurement)
+    return tuple(
+        MetricResult(**combined(group, rule_for(group[0], declared)).model_dump())
+        for group in alike.values()
+    )

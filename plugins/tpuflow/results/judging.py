@@ -74,12 +74,15 @@ def _judge_metric(
     rule = rule_for(metric, declared)
     bounded = rule.min is not None or rule.max is not None
     gates = metric.name in declared or metric.name in HEADLINES
-    out_of_bounds = not within_bounds(metric.value, rule)
+    ends_badly = metric.final is not None and not within_bounds(metric.final, rule)
+    out_of_bounds = ends_badly or not within_bounds(metric.value, rule)
     can_compare = past is not None or not rule.better or out_of_bounds
     if not (can_compare and (rule.better or bounded)):
         return metric.model_copy(update={"gates": gates})
     past = past or Past()
     judgement = _replayed(past, rule).judge(metric.value)
+    if ends_badly and judgement.verdict is not Verdict.REGRESSED:
+        judgement = judgement._replace(verdict=Verdict.REGRESSED, since=None)
     update = {"gates": gates, "verdict": judgement.verdict, **_band(judgement)}
     update["out_of_bounds"] = out_of_bounds
     if (since := judgement.since) is not None:
@@ -123,19 +126,26 @@ def changed_versions(
     }
 
 
+def _breaches(value: float, rule: Metric) -> list[str]:
+    if rule.min is not None and value < rule.min:
+        return [f"below the minimum of {format_number(rule.min)}"]
+    if rule.max is not None and value > rule.max:
+        return [f"above the maximum of {format_number(rule.max)}"]
+    return []
+
+
 def _explain(metric: MetricResult, rule: Metric) -> str:
     if metric.verdict not in (Verdict.REGRESSED, Verdict.IMPROVED):
         return ""
-    parts = [f"is {metric.amount}"]
-    if rule.min is not None and metric.value < rule.min:
-        parts.append(f"below the minimum of {format_number(rule.min)}")
-    if rule.max is not None and metric.value > rule.max:
-        parts.append(f"above the maximum of {format_number(rule.max)}")
+    parts = [f"is {metric.amount}{metric.basis}", *_breaches(metric.value, rule)]
     if metric.baseline is not None:
         shift = metric.value - metric.baseline
         size = f"{shift / abs(metric.baseline):+.1%}" if metric.baseline else f"{shift:+.5g}"
         parts.append(f"{size} from the baseline of {format_number(metric.baseline)}")
     if metric.since:
         parts.append(f"since {metric.since}")
+    if metric.final is not None and within_bounds(metric.value, rule):
+        ending = f"but its last values have a median of {format_number(metric.final)}"
+        parts += [f"{ending}, {breach}" for breach in _breaches(metric.final, rule)]
     changes = [f"{name} {old} -> {new}" for name, (old, new) in metric.changed_versions.items()]
     return ", ".join(parts) + "." + (f" Changed then: {'; '.join(changes)}." if changes else "")

@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Measurement, Metric, Readings
 from tpuflow.core.steps import Report, Step
 from tpuflow.results.files import MAX_TEXT, as_number, as_text, json_objects, read_text
-from tpuflow.results.reports import read_report
-from tpuflow.results.rules import middle, rule_for, worst
+from tpuflow.results.reports import hints, read_report
+from tpuflow.results.rules import combined, middle, rule_for, told_apart
 
 # Readings travel in the journal, so their size is bounded.
 MAX_MEASUREMENTS = 1000
@@ -22,6 +22,8 @@ MAX_VERSIONS = 100
 MAX_PROBLEMS = 10
 #: Of more values than this for one metric on one worker, an even sample is kept.
 MAX_SAMPLES = 2**17
+#: Bounds must also hold for the median of the last tenth of the values, or of this many.
+LEAST_FINAL = 3
 #: A longer line of a log is searched in overlapping pieces.
 LOG_PIECE, LOG_OVERLAP = 2**20, 2**12
 
@@ -37,8 +39,7 @@ def read_outputs(step: Step, metrics: Mapping[str, Metric], folder: Path) -> Rea
     workers = sorted(folder.glob("worker-*"), key=lambda path: (len(path.name), path.name))
     for worker in workers:
         reader.read_worker(worker)
-    for report in step.reports:
-        reader.read_reports(workers, report)
+    reader.read_reports(workers, step.reports)
     return reader.readings()
 
 
@@ -57,6 +58,11 @@ class _Sample:
                 self.values, self._stride = self.values[::2], self._stride * 2
         self._seen += 1
 
+    def summary(self) -> dict[str, Any]:
+        last = self.values[-max(LEAST_FINAL, len(self.values) // 10) :]
+        final = middle(last) if len(last) < len(self.values) else None
+        return {"value": middle(self.values), "samples": self._seen, "final": final}
+
 
 class _Reader:
     def __init__(self, declared: Mapping[str, Metric], folder: Path) -> None:
@@ -66,9 +72,12 @@ class _Reader:
         self._described: dict[tuple[str, Dimensions], Measurement] = {}
         self._versions: dict[str, dict[str, None]] = {}
         self._problems: list[str] = []
+        #: The workers that each warning is about.
+        self._warnings: dict[str, dict[str, None]] = {}
 
     def read_worker(self, worker: Path) -> None:
         for name, read in (
+            ("left-out.json", self._read_left_out),
             ("output/metrics.jsonl", self._read_lines),
             ("output/versions.json", self._read_versions),
             ("log.txt", self._read_log),
@@ -78,7 +87,20 @@ class _Reader:
                 if self._was_collected(path):
                     read(worker, path)
 
-    def read_reports(self, workers: list[Path], report: Report) -> None:
+    def read_reports(self, workers: list[Path], reports: Sequence[Report]) -> None:
+        if not (found := [each for report in reports for each in self._reported(workers, report)]):
+            return
+        places, hinted, measurements = zip(*found, strict=True)
+        apart = told_apart(told_apart(measurements, [m.conditions for m in measurements]), hinted)
+        for (worker, path), one in zip(places, apart, strict=True):
+            with self._blaming(path):
+                dimensions = _dimensions(one.dimensions)
+                self._add(worker, one.name, dimensions, one.value)
+                self._described[one.name, dimensions] = one
+
+    def _reported(
+        self, workers: list[Path], report: Report
+    ) -> Iterator[tuple[tuple[Path, Path], dict[str, str], Measurement]]:
         """Any worker may be the one that writes a report, but one of them must."""
         if not (files := self._matching(workers, report.path)):
             self._problems.append(f"The {report.format} report {report.path!r} was not written.")
@@ -86,12 +108,10 @@ class _Reader:
             with self._blaming(path):
                 if not (documents := list(json_objects(read_text(path)))):
                     raise BadInput("is empty.")
-                for found in [
-                    m for _, document in documents for m in read_report(document, report)
-                ]:
-                    dimensions = _dimensions(found.dimensions)
-                    self._add(worker, found.name, dimensions, found.value)
-                    self._described[found.name, dimensions] = found
+                for _, document in documents:
+                    found = read_report(document, report)
+                    hinted = hints(document, report, str(path.relative_to(worker / "output")))
+                    yield from (((worker, path), hinted, one) for one in found)
 
     def _matching(self, workers: list[Path], pattern: str) -> list[tuple[Path, Path]]:
         if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
@@ -138,6 +158,19 @@ class _Reader:
             elif name in self._declared:
                 shown = repr(value[:40]) if isinstance(value, str) else as_text(value)[:40]
                 raise BadInput(f"has {shown} for {name!r}, not a finite number.")
+            else:
+                self._warn(
+                    worker, f"values of {name[:40]!r} that are no finite number were left out"
+                )
+
+    def _read_left_out(self, worker: Path, path: Path) -> None:
+        for _line, notes in json_objects(read_text(path)):
+            self._problems += [as_text(f"{worker.name}: {t}")[:500] for t in notes["problems"]]
+            for text in notes["warnings"]:
+                self._warn(worker, text)
+
+    def _warn(self, worker: Path, text: str) -> None:
+        self._warnings.setdefault(as_text(text)[:500], {})[worker.name] = None
 
     def _read_versions(self, _: Path, path: Path) -> None:
         for _line, versions in json_objects(read_text(path)):
@@ -174,18 +207,30 @@ class _Reader:
     def readings(self) -> Readings:
         # Where workers disagree on a version, all of their answers are kept.
         versions = {name: ", ".join(seen)[: 2 * MAX_TEXT] for name, seen in self._versions.items()}
-        if self._problems:
-            return Readings(versions=versions, problems=tuple(self._problems[:MAX_PROBLEMS]))
-        return Readings(measurements=tuple(map(self._combined, self._samples)), versions=versions)
+        problems = tuple(dict.fromkeys(self._problems))[:MAX_PROBLEMS]
+        measurements = () if problems else tuple(map(self._combined, self._samples))
+        warnings = [f"{_named(list(workers))}: {text}" for text, workers in self._warnings.items()]
+        if len(warnings) > MAX_PROBLEMS:
+            warnings[MAX_PROBLEMS:] = [f"... and {len(warnings) - MAX_PROBLEMS} more warnings"]
+        return Readings(
+            measurements=measurements,
+            versions=versions,
+            problems=problems,
+            warnings=tuple(warnings),
+        )
 
     def _combined(self, key: tuple[str, Dimensions]) -> Measurement:
         name, dimensions = key
         found = self._described.get(key) or Measurement(name=name, value=0)
-        rule = rule_for(found, self._declared)
-        value = worst([middle(sample.values) for sample in self._samples[key].values()], rule)
-        return Measurement(
-            name=name, value=value, dimensions=dict(dimensions), unit=rule.unit, better=rule.better
-        )
+        by_worker = [
+            found.model_copy(update={"dimensions": dict(dimensions), **sample.summary()})
+            for sample in self._samples[key].values()
+        ]
+        return combined(by_worker, rule_for(found, self._declared))
+
+
+def _named(workers: list[str]) -> str:
+    return workers[0] + (f" and {len(workers) - 1} more" if len(workers) > 1 else "")
 
 
 def _dimensions(given: Mapping[str, object]) -> Dimensions:

@@ -12,7 +12,7 @@ from typing import Any
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Better, Measurement
 from tpuflow.core.steps import Report
-from tpuflow.results.files import as_number, as_text
+from tpuflow.results.files import MAX_TEXT, as_number, as_text
 
 #: These fail a test without being declared. Were all of a report's numbers to, one of the many
 #: would raise a false alarm every few nights.
@@ -29,17 +29,79 @@ _RATES = {
     "total_token_throughput": "tok/s",
     "max_output_tokens_per_s": "tok/s",
 }
+_RAMP = ("ramp_up_strategy", "ramp_up_start_rps", "ramp_up_end_rps")
 _LATENCY = re.compile(r"(mean|median|p[\d.]{1,8})_(ttft|tpot|itl|e2el)_ms")
+# For lm-eval's files that give no direction.
+_HIGHER = re.compile(
+    r"acc(_\w+)?|exact(_match)?|em|f1|mcc|mc[12]|bleu|chrf|rouge\w*|pass(@|_at_)\d+"
+)
+_LOWER = re.compile(r"(\w+_)?perplexity|bits_per_byte|brier_score|[tcw]er")
 
 Document = dict[str, Any]
 
 
 def read_report(document: Document, report: Report) -> list[Measurement]:
     """Return a document's numbers, or raise `BadInput` if they cannot be trusted."""
+    measurements = list(_READERS[report.format](document, report))
+    conditions = _conditions(document, report)
     return [
-        found.model_copy(update={"dimensions": found.dimensions | report.dimensions})
-        for found in _READERS[report.format](document, report)
+        found.model_copy(
+            update={
+                "dimensions": found.dimensions | report.dimensions,
+                "conditions": conditions | found.conditions,
+            }
+        )
+        for found in measurements
     ]
+
+
+def _conditions(document: Document, report: Report) -> dict[str, str]:
+    """What was measured, as far as it is the same every night for an unchanged test."""
+    output = _per_request(document, "total_output_tokens", "completed")
+    is_fixed = output is not None and output.is_integer()
+    return _texts(
+        model=document.get("model_id") or document.get("model_name"),
+        backend=document.get("backend"),
+        prompts=document.get("num_prompts") or document.get("num_requests"),
+        input_tokens=_rounded(_per_request(document, "total_input_tokens", "completed")),
+        output_tokens=report.output_tokens or (_rounded(output) if is_fixed else None),
+        tokens=_rounded(_per_request(document, "total_num_tokens", "num_requests")),
+        **{name: value for name, value in document.items() if name in _RAMP},
+    )
+
+
+def hints(document: Document, report: Report, file: str) -> dict[str, str]:
+    """What tells the reports of one run apart, but may differ from night to night."""
+    if report.format == "vllm-latency":  # It says nothing about what it measured.
+        return _texts(file=file)
+    if report.format != "vllm-serve":
+        return {}
+    # `--metadata` and `--label` become strings at the top.
+    labels = {
+        as_text(name)[:MAX_TEXT]: as_text(value)[:MAX_TEXT]
+        for name, value in document.items()
+        if isinstance(value, str) and name not in ("date", "request_rate", "model_id")
+    }
+    output = _per_request(document, "total_output_tokens", "completed")
+    return labels | _texts(output_tokens=output and 2 ** round(math.log2(output)))
+
+
+def _per_request(document: Document, total: str, count: str) -> float | None:
+    tokens, requests = as_number(document.get(total)), as_number(document.get(count))
+    return tokens / requests if 1 <= requests <= tokens < 1e15 else None
+
+
+def _rounded(length: float | None) -> int | None:
+    """The nearest round length, such as 1000 or 1024: clients count a token more or less."""
+    if length is None:
+        return None
+    steps = (2 ** max(int(math.log2(length)) - 2, 0), 10 ** max(int(math.log10(length)) - 1, 0))
+    candidates = [int(round(length / step) * step) for step in steps]
+    return min(candidates, key=lambda candidate: abs(candidate - length))
+
+
+def _texts(**values: object) -> dict[str, str]:
+    return {name: as_text(v)[:MAX_TEXT] for name, v in values.items() if v is not None}
 
 
 def _serve(document: Document, report: Report) -> Iterator[Measurement]:
@@ -68,13 +130,14 @@ def _load(document: Document) -> dict[str, str]:
 
 def _check_requests(document: Document, report: Report) -> None:
     asked, completed = _positive(document, "num_prompts"), _number(document, "completed")
-    failed = max(asked - completed, _number(document, "failed") if "failed" in document else 0)
-    if completed == 0:
+    # A data set can be shorter than what was asked for. Only older files do not count failures.
+    failed = _number(document, "failed") if "failed" in document else asked - completed
+    if completed <= 0:
         raise BadInput(f"says that all {asked:.0f} requests failed.")
     if failed > 0:
-        raise BadInput(f"says that {failed:.0f} of {asked:.0f} requests failed.")
+        raise BadInput(f"says that {failed:.0f} of {completed + failed:.0f} requests failed.")
     tokens = _positive(document, "total_output_tokens")
-    expected = asked * (report.output_tokens or 0)
+    expected = completed * (report.output_tokens or 0)
     if tokens < expected * (1 - TOKEN_SLACK):
         raise BadInput(
             f"says that streams were cut short: {tokens:.0f} of {expected:.0f} tokens arrived."
@@ -104,23 +167,34 @@ def _lm_eval(document: Document, _: Report) -> Iterator[Measurement]:
     for task in results:
         scores = _table(results, task)
         directions = _table(_table(document, "higher_is_better"), task)
-        if _table(_table(document, "n-samples"), task).get("effective") == 0:
+        if (samples := _table(_table(document, "n-samples"), task).get("effective")) == 0:
             raise BadInput(f"says that the task {task!r} had no samples.")
+        conditions = _texts(
+            samples=samples,
+            shots=_table(document, "n-shot").get(task),
+            task_version=_table(document, "versions").get(task),
+        )
         for key, value in scores.items():
             name, _comma, selection = key.partition(",")
             # Files from before version 0.4 name no filter.
             is_score = selection or (name != "sample_len" and isinstance(value, float))
             if is_score and not name.endswith("_stderr"):
                 found = True
-                usual = not re.search("perplexity|bits_per", name)
                 yield Measurement(
                     name=as_text(name),
                     value=_number(scores, key),
                     dimensions={"task": as_text(task), "filter": as_text(selection or "none")},
-                    better="lower" if directions.get(name, usual) is False else "higher",
+                    conditions=conditions,
+                    better=_direction(name, directions.get(name)),
                 )
     if not found:
         raise BadInput("holds no scores.")
+
+
+def _direction(name: str, higher_is_better: object) -> Better | None:
+    if isinstance(higher_is_better, bool):
+        return "higher" if higher_is_better else "lower"
+    return "higher" if _HIGHER.fullmatch(name) else "lower" if _LOWER.fullmatch(name) else None
 
 
 def _table(document: Document, name: str) -> Document:

@@ -1,5 +1,6 @@
 """What a metric's declaration means for its values."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
@@ -31,6 +32,36 @@ def worst(values: Sequence[float], rule: Metric) -> float:
     if (rule.min is None) != (rule.max is None):
         return low if rule.max is None else high
     return middle(values)
+
+
+def combined(alike: Sequence[Measurement], rule: Metric) -> Measurement:
+    """One measurement for those of several workers or steps."""
+    value = worst([one.value for one in alike], rule)
+    source = min(alike, key=lambda one: abs(one.value - value))
+    finals = [one.final for one in alike if one.final is not None]
+    final = worst(finals, rule.model_copy(update={"counter": False})) if finals else None
+    return source.model_copy(
+        update={"value": value, "final": final, "unit": rule.unit, "better": rule.better}
+    )
+
+
+def told_apart(
+    measurements: Sequence[Measurement], traits: Sequence[Mapping[str, str]]
+) -> list[Measurement]:
+    """Add as dimensions those traits that differ among measurements with the same label."""
+    seen: dict[object, set[str]] = defaultdict(set)
+    for one, own in zip(measurements, traits, strict=True):
+        for name, value in own.items():
+            seen[identity(one), name].add(value)
+    apart = []
+    for one, own in zip(measurements, traits, strict=True):
+        added = {name: value for name, value in own.items() if len(seen[identity(one), name]) > 1}
+        apart.append(one.model_copy(update={"dimensions": one.dimensions | added}))
+    return apart
+
+
+def identity(measurement: Measurement) -> object:
+    return measurement.name, frozenset(measurement.dimensions.items())
 
 
 def middle(values: Sequence[float]) -> float:

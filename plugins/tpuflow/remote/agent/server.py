@@ -86,8 +86,8 @@ class Agent:
     def stop(self, run: str) -> float:
         return self._lease.stop(self._lease.run(run))
 
-    def manifest(self, run: str) -> list[Json]:
-        return outputs.manifest(self._lease.run(run), self._limits)
+    def manifest(self, run: str, reports: list[str]) -> list[Json]:
+        return outputs.manifest(self._lease.run(run), self._limits, reports)
 
     def read(self, ranges: list[list[Any]]) -> tuple[list[int], bytes]:
         chunks = [outputs.read(*each) for each in ranges]
