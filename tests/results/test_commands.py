@@ -90,7 +90,7 @@ def test_an_export_can_be_imported_elsewhere_but_not_twice_or_across_realms(
     results, settings, tmp_path, monkeypatch, name
 ):
     values = [Measurement(name="speed", value=-n, dimensions={"rate": f"{n},é"}) for n in (1, 2.5)]
-    original = run_night(settings, 0, values, test="=1+1", versions={"jax": "1"})
+    original = run_night(settings, 0, values, test="a.b", versions={"jax": "1"})
     results("export", "-o", tmp_path / name)
     assert "0 runs. 1 were already here" in results("import", tmp_path / name)
     monkeypatch.setenv("TPUFLOW_HOME", str(tmp_path / "other"))

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -27,6 +28,8 @@ Run = Annotated[str | None, typer.Option(help="Only this run of the DAG.")]
 Since = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first night.")]
 Until = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The last night.")]
 Which = Annotated[str, typer.Argument(help="A result's id, TEST for its last run, or TEST@DATE.")]
+Author = Annotated[str | None, typer.Option(help="Default: your login name.")]
+Dates = Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02.")]
 DecimalMark = Annotated[
     Literal["point", "comma"] | None, typer.Option(help="The decimal mark, where it is ambiguous.")
 ]
@@ -51,11 +54,12 @@ def list_results(
     else:
         _print_table(
             ("id", "night", "DAG", "test", "outcome", "accelerator"),
-            (
-                (r.id, r.night, r.dag, r.test, ", ".join([r.outcome, *r.flags]), r.accelerator)
-                for r in results
-            ),
+            ((r.id, r.night, r.dag, r.test, _state(r), r.accelerator) for r in results),
         )
+
+
+def _state(result: "Result") -> str:
+    return ", ".join([result.outcome, *result.flags, *(["excluded"] if result.excluded else [])])
 
 
 @app.command()
@@ -116,8 +120,9 @@ def accept(
     which: Which,
     note: Annotated[str, typer.Option(help="Why the new level is fine.")],
     metric: Annotated[list[str] | None, typer.Option(help="Default: all that regressed.")] = None,
-    author: Annotated[str | None, typer.Option(help="Default: your login name.")] = None,
+    author: Author = None,
     dag: Dag = None,
+    as_json: Json = False,
 ) -> None:
     """Accept a regression as the new baseline."""
     from tpuflow.core.result import format_number
@@ -128,17 +133,50 @@ def accept(
     levels = accepting.accept(
         store, result, note=note, author=author or getpass.getuser(), metrics=metric or ()
     )
+    if as_json:
+        _print_json({"id": result.id, "baselines": levels})
+        return
     for key, level in levels.items():
         typer.echo(f"The baseline of {key} is now {format_number(level)}.")
 
 
 @app.command()
+def exclude(
+    which: Which,
+    note: Annotated[str, typer.Option(help="Why it does not belong there.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Put it back.")] = False,
+    author: Author = None,
+    dag: Dag = None,
+    as_json: Json = False,
+) -> None:
+    """Take a result out of its test's history. It stays stored, and is marked."""
+    from tpuflow.results import accepting
+
+    store = _store()
+    result = _find(store, which, dag)
+    name = f"{result.test} of {result.night} (run {result.run})"
+    if undo:
+        store.runs.exclude(result, None)
+        message = f"{name} {'is no longer' if result.excluded else 'was not'} excluded."
+    else:
+        accepting.exclude(store, result, note=note, author=author or getpass.getuser())
+        message = f"Excluded {name}. To put it back: tpuflow results exclude {result.id} --undo"
+    if as_json:
+        _print_json(_find(store, result.id, None).to_json())
+    else:
+        typer.echo(message)
+
+
+@app.command()
 def replay(
-    file: Annotated[Path, typer.Argument(help="A CSV with one row a night, oldest first.")],
+    file: Annotated[Path, typer.Argument(help="A CSV with one row a night, or an export.")],
     better: Annotated[Literal["higher", "lower"], typer.Option(help="Which way is good.")],
     column: Annotated[str, typer.Option(help="The column to judge.")] = "value",
     percent: Annotated[float | None, typer.Option(help="Use the percent rule instead.")] = None,
+    test: Test = None,
+    metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
     decimal: DecimalMark = None,
+    dates: Dates = None,
     as_json: Json = False,
 ) -> None:
     """Judge a column of a CSV row by row, as if nightly. Nothing is stored."""
@@ -148,7 +186,8 @@ def replay(
 
     if percent is not None and not 0 < percent < float("inf"):
         raise BadInput("--percent must be above zero.")
-    rows = replay_file(file, Metric(better=better, percent=percent), column, decimal)
+    only = {name: cell for name, cell in (("test", test), ("metric", metric)) if cell}
+    rows = replay_file(file, Metric(better=better, percent=percent), column, decimal, dates, only)
     if as_json:
         _print_json(rows)
         return
@@ -167,7 +206,7 @@ def import_results(
     accelerator: Annotated[str, typer.Option(help="For rows that name none.")] = "",
     better: Annotated[Literal["higher", "lower"] | None, typer.Option(help="Likewise.")] = None,
     decimal: DecimalMark = None,
-    dates: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02.")] = None,
+    dates: Dates = None,
 ) -> None:
     """Bring in history, so that there is a baseline from the first night."""
     from tpuflow.results.imports import CsvOptions, import_file
@@ -253,7 +292,7 @@ def _selection(
 
 
 def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False) -> "Result":
-    """With `measured`, a test's name means its last nightly run that has numbers."""
+    """With `measured`, a test's name means its last run that counts and has numbers."""
     from tpuflow.store.runs import MEASURED
 
     if result := store.runs.get(which):
@@ -262,8 +301,9 @@ def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False
     tests = [(d, t) for d, t in store.views.tests() if dag in (None, d)]
     if len(dags := [d for d, t in tests if t == test]) > 1:
         raise BadInput(f"{test!r} is a test of {' and '.join(dags)}. Choose one with --dag.")
-    for result in store.runs.find(_selection(dag, test, None, night, night)):
-        if not measured or (result.outcome in MEASURED and not result.overrides):
+    selection = replace(_selection(dag, test, None, night, night), counted=measured)
+    for result in store.runs.find(selection):
+        if not measured or result.outcome in MEASURED:
             return result
     hint = "" if dags else nearest(test, (name for _, name in tests))
     raise BadInput(f"There is no result for {which!r} in the realm {store.realm!r}.{hint}")

@@ -1,4 +1,4 @@
-"""Accepting a regression: the one way in which a baseline gets worse."""
+"""What people decide about a history: to accept a regression, or to exclude a result."""
 
 import time
 from collections.abc import Collection
@@ -10,7 +10,8 @@ from tpuflow.results.files import as_text
 from tpuflow.results.rules import middle
 from tpuflow.store.database import Store
 from tpuflow.store.history import Acceptance
-from tpuflow.store.keys import series_id
+from tpuflow.store.nights import TERMINAL
+from tpuflow.store.views import Point
 
 MAX_NOTE = 2000
 
@@ -22,24 +23,60 @@ def accept(
 
     Returns the new levels, by metric.
     """
-    note = as_text(" ".join(note.split()))
-    if not 0 < len(note) <= MAX_NOTE:
-        raise BadInput(f"Say why the new level is fine, in a note of up to {MAX_NOTE} characters.")
-    if result.overrides:
-        raise BadInput("A run with overrides is not part of the baseline, so it cannot move it.")
-    levels = {}
-    for key, metric in _chosen(result, metrics).items():
-        levels[key] = level = _level(store, result, metric)
+    note = _checked(note, "the new level is fine")
+    chosen, ids = _chosen(result, metrics), _series_ids(store, result)
+    histories = {key: _history(store, ids[key]) for key in chosen}
+    for history in histories.values():
+        if kind := _outside(result, history):
+            raise BadInput(f"{kind} is not part of the baseline, so it cannot move it.")
+    levels = {key: _level(result, metric, histories[key]) for key, metric in chosen.items()}
+    for key, level in levels.items():
         store.history.accept(
-            series_id(store.realm, result, metric),
+            ids[key],
             Acceptance(result.night, result.started_at, level, note, as_text(author), time.time()),
         )
     return levels
 
 
-def acceptable(result: Result) -> list[str]:
+def exclude(store: Store, result: Result, *, note: str, author: str) -> None:
+    """Take a result out of its test's history. Doing so again replaces the note."""
+    store.runs.exclude(result, f"{_checked(note, 'it is excluded')} (by {as_text(author)})")
+
+
+def _checked(note: str, claim: str) -> str:
+    note = as_text(" ".join(note.split()))
+    if not 0 < len(note) <= MAX_NOTE:
+        raise BadInput(f"Say why {claim}, in a note of up to {MAX_NOTE} characters.")
+    return note
+
+
+def acceptable(store: Store, result: Result) -> list[str]:
     """The metrics whose new level can be accepted."""
-    return [k for k, m in _regressed(result).items() if not (m.out_of_bounds or result.overrides)]
+    keys = [key for key, metric in _regressed(result).items() if not metric.out_of_bounds]
+    ids = _series_ids(store, result) if keys else {}
+    return [key for key in keys if not _outside(result, _history(store, ids[key]))]
+
+
+def _series_ids(store: Store, result: Result) -> dict[str, str]:
+    labels = (metric.label for metric in result.metrics)
+    ids = dict(zip(labels, store.views.series_ids(result), strict=True))
+    return {key: ids[metric.label] for key, metric in result.keyed_metrics().items()}
+
+
+def _history(store: Store, series: str) -> list[Point]:
+    chart = store.views.chart(series)
+    return chart.points if chart else []
+
+
+def _outside(result: Result, history: list[Point]) -> str | None:
+    """What the run is, if it has no say in this history."""
+    if result.overrides:
+        return "A run with overrides"
+    if result.excluded:
+        return "An excluded result"
+    if result.run.startswith(TERMINAL) and any(point.source == "airflow" for point in history):
+        return "A terminal run of a test that Airflow runs"
+    return None
 
 
 def _regressed(result: Result) -> dict[str, MetricResult]:
@@ -58,16 +95,10 @@ def _chosen(result: Result, names: Collection[str]) -> dict[str, MetricResult]:
     return chosen
 
 
-def _level(store: Store, result: Result, metric: MetricResult) -> float:
+def _level(result: Result, metric: MetricResult, history: list[Point]) -> float:
     """The median of the regression's last nights, as far back as they resemble this one."""
-    chart = store.views.chart(series_id(store.realm, result, metric))
     tolerance = (metric.high or 0) - (metric.baseline or 0)
-    earlier = [
-        point
-        for point in reversed(chart.points if chart else [])
-        if not point.overridden
-        and (point.night, point.started_at) < (result.night, result.started_at)
-    ]
+    earlier = [point for point in reversed(history) if point.night < result.night]
     alike = takewhile(
         lambda p: p.verdict == Verdict.REGRESSED and abs(p.value - metric.value) <= tolerance,
         earlier,

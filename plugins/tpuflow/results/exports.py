@@ -14,13 +14,16 @@ from tpuflow.results.sheets import guarded
 
 _RUN_COLUMNS = ("dag", "test", "run", "outcome", "accelerator", "slices", "zone", "overrides")
 _METRIC_COLUMNS = ("dimensions", "value", "unit", "better", "verdict", "baseline")
-_TAIL_COLUMNS = ("versions", "chip_hours", "cost", "reason")
+_TAIL_COLUMNS = ("versions", "chip_hours", "cost", "reason", "realm", "conditions", "excluded")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def write_csv(results: Iterable[Result], realm: str, out: TextIO) -> None:
-    """One row for each metric of each run, and one for a run that has none."""
-    columns = ("date", *_RUN_COLUMNS, "metric", *_METRIC_COLUMNS, *_TAIL_COLUMNS, "realm")
+    """One row for each metric of each run, and one for a run that has none.
+
+    A run's cost and chip-hours are on its first row only, so that the columns can be summed.
+    """
+    columns = ("date", *_RUN_COLUMNS, "metric", *_METRIC_COLUMNS, *_TAIL_COLUMNS)
     writer = csv.DictWriter(out, columns, extrasaction="ignore")
     writer.writeheader()
     for result in results:
@@ -29,6 +32,7 @@ def write_csv(results: Iterable[Result], realm: str, out: TextIO) -> None:
         for metric in run["metrics"] or [{}]:
             row = run | metric | {"metric": metric.get("name")}
             writer.writerow({name: _cell(row.get(name)) for name in columns})
+            run.update(chip_hours=None, cost=None)
 
 
 def _cell(value: object) -> object:

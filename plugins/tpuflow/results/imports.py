@@ -1,33 +1,38 @@
 """History from elsewhere: a CSV of values, or the JSON lines that `export` writes."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from tpuflow.core.accelerators import find_accelerator
+from tpuflow.core.accelerators import parse_accelerator
 from tpuflow.core.errors import BadInput
 from tpuflow.core.journal import Journal
-from tpuflow.core.metrics import Metric
+from tpuflow.core.metrics import Measurement, Metric
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
 from tpuflow.results.conclude import compare
-from tpuflow.results.files import json_objects, read_text
-from tpuflow.results.sheets import DateOrder, Decimal, Sheet, read_sheet
+from tpuflow.results.files import MAX_TEXT, as_text, json_objects, read_text
+from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.results.spool import Entry
 from tpuflow.store.database import Store
 from tpuflow.store.keys import run_id
+from tpuflow.store.nights import IMPORT
 from tpuflow.store.runs import MEASURED, Selection
 
 _REQUIRED = ("dag", "test", "metric", "accelerator")
-_OPTIONAL = ("run", "outcome", "slices", "unit", "better", "realm")
-_OBJECTS = ("dimensions", "versions", "overrides")
+_OPTIONAL = ("run", "outcome", "slices", "unit", "better", "realm", "excluded")
+_OBJECTS = ("dimensions", "conditions", "versions", "overrides")
+#: Airflow's rule for the ids of DAGs and tasks. A suite's own rule is narrower.
+_NAME = re.compile(r"\w[\w.-]{0,249}")
+MAX_SLICES = 10_000
 
 
 @dataclass(frozen=True)
@@ -43,18 +48,88 @@ def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     results = _from_jsonl(path, store.realm) if is_json else _from_csv(path, store.realm, options)
     ordered = sorted(results, key=lambda result: (result.night, result.started_at))
-    stored = 0
-    for result in ordered:
-        if not _ran_here(store, result):
-            declared = {metric.name: Metric(better=metric.better) for metric in result.metrics}
-            entry = Entry(result=result, owner=_owner(result), declared=declared)
-            store.runs.save(result if is_json else compare(store, entry), entry.owner, Journal())
-            stored += 1
-    return stored, len(ordered) - stored
+    new = [result for result in ordered if not _ran_here(store, result)]
+    try:
+        joined = [_joined(store.runs.get(result.id), result, is_whole=is_json) for result in new]
+    except BadInput as error:
+        raise BadInput(f"{path} {error}") from None
+    changed = [result for result in joined if result]
+    for result in changed:
+        declared = {metric.name: Metric(better=metric.better) for metric in result.metrics}
+        entry = Entry(result=result, owner=_owner(result), declared=declared)
+        store.runs.save(result if is_json else compare(store, entry), entry.owner, Journal())
+    return len(changed), len(ordered) - len(changed)
+
+
+def _joined(stored: Result | None, new: Result, *, is_whole: bool) -> Result | None:
+    """What to store for a run that an earlier import may have brought. None if nothing is new."""
+    if stored is None:
+        return new
+    if is_whole:
+        merged = _merged(stored, new)
+        whole = new.model_copy(update=merged.model_dump(include={"excluded", "versions"}))
+        whole = whole.model_copy(update={"metrics": merged.metrics})
+        return None if whole == stored else whole
+    before = stored.model_copy(update={"metrics": tuple(map(_unjudged, stored.metrics))})
+    if (merged := _merged(before, new)) == before or stored.outcome not in MEASURED:
+        return None
+    return merged.model_copy(update={"outcome": Outcome.PASSED, "reason": "", "known_since": None})
+
+
+def _unjudged(metric: MetricResult) -> MetricResult:
+    return MetricResult(**metric.model_dump(include=set(Measurement.model_fields)))
+
+
+def _merged(known: Result, new: Result) -> Result:
+    """One run with the metrics of both. Where both have one, the new value holds."""
+    for field in ("night", "accelerator", "slices", "overrides"):
+        if (old := getattr(known, field)) != (other := getattr(new, field)):
+            raise BadInput(
+                f"gives the run {new.run!r} of {new.test} the {field} {other}, but it has {old}. "
+                "Give each run a name of its own in the column 'run'."
+            )
+    metrics = {metric.label: metric for metric in (*known.metrics, *new.metrics)}
+    return known.model_copy(
+        update={
+            "metrics": tuple(metrics.values()),
+            "versions": known.versions | new.versions,
+            "excluded": known.excluded or new.excluded,
+        }
+    )
+
+
+def _checked(result: Result) -> Result:
+    """Refuse what no test could have stored, and spell the accelerator as tests do."""
+    tomorrow = datetime.now(UTC) + timedelta(days=1)  # It is that already in the far east.
+    if not date(1970, 1, 1) <= result.night <= tomorrow.date():
+        raise BadInput(f"is dated {result.night}, which is in the future or before 1970.")
+    latest = (tomorrow + timedelta(days=1)).timestamp()
+    if not all(0 <= moment <= latest for moment in (result.started_at, result.ended_at)):
+        raise BadInput("has a start or an end that is in the future or before 1970.")
+    for kind, name in (("dag", result.dag), ("test", result.test)):
+        if not _NAME.fullmatch(name):
+            raise BadInput(
+                f"has the {kind} {name[:60]!r}. A name has up to 250 letters, digits, _, . and -."
+            )
+    if not (1 <= result.slices <= MAX_SLICES and 0 <= result.generation < 2**63):
+        raise BadInput(f"needs 1 to {MAX_SLICES:,} slices, and a generation that fits 63 bits.")
+    if any(not 0 < len(metric.name) <= MAX_TEXT for metric in result.metrics):
+        raise BadInput(f"has a metric name that is empty or over {MAX_TEXT} characters.")
+    if any(text != as_text(text) for text in (result.run, *(m.label for m in result.metrics))):
+        raise BadInput("has a control character in the name of its run or of a metric.")
+    accelerator = result.accelerator and _accelerator(result.accelerator)
+    return result.model_copy(update={"accelerator": accelerator})
+
+
+def _accelerator(text: str) -> str:
+    try:
+        return parse_accelerator(text).name
+    except BadInput as error:
+        raise BadInput(f"has a wrong accelerator: {error}") from None
 
 
 def _owner(result: Result) -> Owner:
-    return Owner(deployment="import", dag=result.dag, run=result.run, test=result.test)
+    return Owner(deployment=IMPORT, dag=result.dag, run=result.run, test=result.test)
 
 
 def _identified(result: Result, realm: str) -> Result:
@@ -82,16 +157,18 @@ def _from_jsonl(path: Path, realm: str) -> Iterator[Result]:
         for line, fields in json_objects(read_text(path)):
             try:
                 _check_realm(fields.pop("realm", None), realm)
-                yield _identified(Result.model_validate(fields), realm)
+                yield _identified(_checked(Result.model_validate(fields)), realm)
             except ValidationError as error:
                 raise BadInput(f"line {line} {_explained(error)}") from None
+            except BadInput as error:
+                raise BadInput(f"line {line} {error}") from None
     except BadInput as error:
         raise BadInput(f"{path} {error}") from None
 
 
 def _from_csv(path: Path, realm: str, options: CsvOptions) -> Iterator[Result]:
     sheet = read_sheet(path, "value")
-    runs: dict[str, tuple[Result, dict[str, MetricResult]]] = {}
+    runs: dict[str, Result] = {}
     repeats: Counter[tuple[object, ...]] = Counter()
     for row, cells in _measured_rows(sheet, options):
         try:
@@ -106,21 +183,20 @@ def _from_csv(path: Path, realm: str, options: CsvOptions) -> Iterator[Result]:
                 metric.label,
             )
             repeats[key] += 1
-            result = _identified(_result(cells, repeats[key]), realm)
+            result = _identified(_checked(_result(cells, repeats[key], metric)), realm)
+            known = runs.setdefault(result.id, result)
+            if any(m.label == metric.label and m != metric for m in known.metrics):
+                raise BadInput(f"gives the run {result.run!r} two values for {metric.label!r}.")
+            runs[result.id] = _merged(known, result)
         except ValidationError as error:
             raise sheet.error(row, f"it {_explained(error)}") from None
         except BadInput as error:
             raise sheet.error(row, f"it {error}") from None
-        _, metrics = runs.setdefault(result.id, (result, {}))
-        if metrics.setdefault(metric.label, metric) != metric:
-            raise sheet.error(row, f"the run {result.run!r} has two values for {metric.label!r}.")
-    for result, metrics in runs.values():
-        yield result.model_copy(update={"metrics": tuple(metrics.values())})
+    yield from runs.values()
 
 
 def _measured_rows(sheet: Sheet, options: CsvOptions) -> Iterator[tuple[int, dict[str, Any]]]:
-    dated = next((n for n in ("date", "night", "timestamp", "time") if n in sheet.columns), None)
-    if not dated:
+    if not (dated := sheet.date_column):
         raise BadInput(f"{sheet.path} has no column named 'date'.")
     columns: dict[str, list[Any]] = {
         name: [cell or options.defaults.get(name, "") for cell in sheet.texts(name)]
@@ -128,7 +204,7 @@ def _measured_rows(sheet: Sheet, options: CsvOptions) -> Iterator[tuple[int, dic
     }
     columns["value"] = sheet.numbers("value", options.decimal)
     columns["date"] = sheet.moments(dated, options.dates)
-    for row in range(len(sheet.rows)):
+    for row in oldest_first(columns["date"]):
         cells = {name: column[row] for name, column in columns.items()}
         outcome = cells["outcome"].lower()
         if outcome and outcome not in list(Outcome):
@@ -154,17 +230,17 @@ def _metric(cells: dict[str, Any]) -> MetricResult:
         name=cells["metric"],
         value=cells["value"],
         dimensions=_object(cells, "dimensions"),
+        conditions=_object(cells, "conditions"),
         unit=cells["unit"] or None,
         better=cells["better"].lower() or None,
     )
 
 
 def _hardware(cells: dict[str, Any]) -> tuple[str, Any]:
-    known = find_accelerator(cells["accelerator"])
-    return known.name if known else cells["accelerator"], cells["slices"] or 1
+    return _accelerator(cells["accelerator"]), cells["slices"] or 1
 
 
-def _result(cells: dict[str, Any], repeat: int) -> Result:
+def _result(cells: dict[str, Any], repeat: int, metric: MetricResult) -> Result:
     moment: datetime = cells["date"]
     accelerator, slices = _hardware(cells)
     started_at = moment.timestamp() + repeat / 1000
@@ -177,8 +253,10 @@ def _result(cells: dict[str, Any], repeat: int) -> Result:
         outcome=Outcome.PASSED,
         accelerator=accelerator,
         slices=slices,
+        metrics=(metric,),
         versions=_object(cells, "versions"),
         overrides=_object(cells, "overrides"),
+        excluded=cells["excluded"] or None,
         started_at=started_at,
         ended_at=started_at,
     )

@@ -58,13 +58,14 @@ def read_report(document: Document, report: Report) -> list[Measurement]:
 def _conditions(document: Document, report: Report) -> dict[str, str]:
     """What was measured, as far as it is the same every night for an unchanged test."""
     output = _per_request(document, "total_output_tokens", "completed")
-    is_fixed = output is not None and output.is_integer()
+    # Unless the answers' length is fixed, it varies from night to night.
+    fixed_output = _rounded(output) if output == _rounded(output) else None
     return _texts(
         model=document.get("model_id") or document.get("model_name"),
         backend=document.get("backend"),
         prompts=document.get("num_prompts") or document.get("num_requests"),
         input_tokens=_rounded(_per_request(document, "total_input_tokens", "completed")),
-        output_tokens=report.output_tokens or (_rounded(output) if is_fixed else None),
+        output_tokens=report.output_tokens or fixed_output,
         tokens=_rounded(_per_request(document, "total_num_tokens", "num_requests")),
         **{name: value for name, value in document.items() if name in _RAMP},
     )

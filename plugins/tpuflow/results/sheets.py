@@ -79,6 +79,10 @@ class Sheet:
         whole = self._complete(column, cells, readings, "a date like 2026-03-31")
         return self._agreed(cells, whole, "--dates dmy or --dates mdy")
 
+    @property
+    def date_column(self) -> str | None:
+        return next((n for n in ("date", "night", "timestamp", "time") if n in self.columns), None)
+
     def _complete(
         self, column: str, cells: list[str], readings: dict[K, list[T | None]], wanted: str
     ) -> dict[K, list[T | None]]:
@@ -159,6 +163,15 @@ def _is_data(row: Sequence[str], columns: list[str]) -> bool:
     # Our own columns of names may well hold a test or metric called "mean".
     is_footer = _FOOTER.fullmatch(row[0]) and columns[0] not in ("dag", "test", "metric")
     return not is_footer and [cell.lower() for cell in row] != columns
+
+
+def oldest_first(moments: Sequence[datetime | None]) -> list[int]:
+    """Row numbers by date. Rows of one moment follow the file's direction, as exports descend."""
+    dated = [moment for moment in moments if moment]
+    rows = list(range(len(moments)))
+    if dated and dated[0] > dated[-1]:
+        rows.reverse()
+    return sorted(rows, key=lambda row: moments[row] or _SERIAL_ZERO)
 
 
 def guarded(text: str) -> str:

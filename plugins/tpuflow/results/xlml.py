@@ -90,6 +90,7 @@ def _metadata(result: Result) -> dict[str, str]:
         "multislice_topology": result.accelerator and f"{result.slices}x{result.accelerator}",
         "outcome": result.outcome,
         "night": result.night,
+        "excluded": result.excluded,
         **{f"param:{name}": value for name, value in result.overrides.items()},
         **{f"version:{name}": value for name, value in result.versions.items()},
     }

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from tpuflow.core.names import Owner
 from tpuflow.core.result import Result
 from tpuflow.store.connection import Database
-from tpuflow.store.keys import series_id
-from tpuflow.store.runs import IN_ORDER, earlier_than
+from tpuflow.store.nights import one_a_night
+from tpuflow.store.runs import IN_ORDER, NIGHTLY, is_scheduled, of_test
+from tpuflow.store.series import find_series
 from tpuflow.store.tables import acceptances, points, runs, series
 
 
@@ -21,6 +22,7 @@ class Position(NamedTuple):
     night: date
     started_at: float
     run_id: str
+    source: str
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Acceptance:
 
 @dataclass
 class Past:
-    """One series before some run, oldest first."""
+    """One series before some night, oldest first."""
 
     positions: list[Position] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
@@ -50,12 +52,11 @@ class History:
 
     def before(self, result: Result, owner: Owner) -> list[Past]:
         """Return the past of each of the result's metrics, in their order."""
-        ids = [series_id(self._realm, result, metric) for metric in result.metrics]
-        earlier = earlier_than(self._realm, result, owner)
         with self._database.read() as connection:
+            ids = find_series(connection, self._realm, result)
             known = sa.select(series.c.id, series.c.pk).where(series.c.id.in_(ids))
             pks = {row.id: row.pk for row in connection.execute(known)}
-            pasts = _load_pasts(connection, earlier)
+            pasts = _load_pasts(connection, self._realm, result, owner)
             for series_pk, acceptance in load_acceptances(connection, list(pks.values())):
                 if (acceptance.night, acceptance.started_at) < (result.night, result.started_at):
                     pasts[series_pk].acceptances.append(acceptance)
@@ -70,20 +71,23 @@ class History:
 
 
 def _load_pasts(
-    connection: sa.Connection, earlier: sa.ColumnElement[bool]
+    connection: sa.Connection, realm: str, result: Result, owner: Owner
 ) -> dict[int | None, Past]:
     """By series. Only the runs are sorted: the index has that order, and they are far fewer."""
-    placed = sa.select(runs.c.pk, runs.c.night, runs.c.started_at, runs.c.id).where(earlier)
-    in_order = connection.execute(placed.order_by(*IN_ORDER)).all()
-    positions = {pk: Position(night, start, run_id) for pk, night, start, run_id in in_order}
-    numbers = sa.select(points.c.series_pk, points.c.run_pk, points.c.value).join_from(runs, points)
-    values: dict[int, dict[int, float]] = defaultdict(dict)
-    for series_pk, run_pk, value in connection.execute(numbers.where(earlier)).all():
-        values[series_pk][run_pk] = value
+    others = (of_test(realm, result.dag, result.test), NIGHTLY, runs.c.owner != owner.digest)
+    placed = sa.select(runs.c.night, runs.c.started_at, runs.c.id, runs.c.source)
+    in_order = connection.execute(placed.where(*others).order_by(*IN_ORDER)).all()
+    positions = [Position(*row) for row in in_order]
+    numbers = sa.select(points.c.series_pk, runs.c.id, points.c.value).join_from(runs, points)
+    values: dict[int, dict[str, float]] = defaultdict(dict)
+    for series_pk, run_id, value in connection.execute(numbers.where(*others)).all():
+        values[series_pk][run_id] = value
     pasts: dict[int | None, Past] = defaultdict(Past)
     for series_pk, by_run in values.items():
-        found = [pk for pk in positions if pk in by_run]
-        pasts[series_pk] = Past([positions[pk] for pk in found], [by_run[pk] for pk in found])
+        found = [position for position in positions if position.run_id in by_run]
+        nights = one_a_night(found, scheduled=is_scheduled(result, owner))
+        earlier = [position for position in nights if position.night < result.night]
+        pasts[series_pk] = Past(earlier, [by_run[position.run_id] for position in earlier])
     return pasts
 
 

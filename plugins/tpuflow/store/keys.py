@@ -13,9 +13,14 @@ def run_id(realm: str, owner: Owner, generation: int) -> str:
 
 
 def series_id(realm: str, result: Result, metric: Measurement) -> str:
-    """Like with like: all that must be equal for two values to be compared."""
+    """All that must be equal for two values to be compared, beside unit and conditions."""
     hardware = (result.accelerator or "", result.slices)
     return _digest(realm, result.dag, result.test, *hardware, metric.name, metric.dimensions)
+
+
+def variant_id(series: str, metric: Measurement) -> str:
+    """For a value whose unit or conditions are not those of the series."""
+    return _digest(series, metric.unit, metric.conditions)
 
 
 def _digest(*parts: object) -> str:

@@ -12,7 +12,8 @@ from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result
 from tpuflow.store.connection import Database
-from tpuflow.store.keys import series_id
+from tpuflow.store.nights import one_a_night, source_of
+from tpuflow.store.series import describe, find_series
 from tpuflow.store.tables import details, points, runs, series
 
 #: Only these have numbers that enter the history.
@@ -23,8 +24,8 @@ PAGE = 500
 
 IN_ORDER = (runs.c.night, runs.c.started_at, runs.c.pk)
 NEWEST_FIRST = tuple(column.desc() for column in IN_ORDER)
-#: Runs as the suite defines them, in their last generation.
-NIGHTLY = sa.and_(~runs.c.superseded, ~runs.c.overridden)
+#: Runs as the suite defines them, in their last generation, that nobody has excluded.
+NIGHTLY = sa.and_(~runs.c.superseded, ~runs.c.overridden, runs.c.excluded.is_(None))
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Selection:
     run: str | None = None
     first_night: date | None = None
     last_night: date | None = None
+    #: Only runs that speak for their test.
+    counted: bool = False
 
     def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
         yield from in_dags(runs, self.dags)
@@ -43,6 +46,8 @@ class Selection:
             yield runs.c.test == self.test
         if self.run is not None:
             yield runs.c.run == self.run
+        if self.counted:
+            yield runs.c.counts
         if self.first_night:
             yield runs.c.night >= self.first_night
         if self.last_night:
@@ -53,16 +58,8 @@ def in_dags(table: sa.Table, dags: Collection[str] | None) -> list[sa.ColumnElem
     return [] if dags is None else [table.c.dag.in_(list(dags))]
 
 
-def earlier_than(realm: str, result: Result, owner: Owner) -> sa.ColumnElement[bool]:
-    """The same test's nightly runs that come before this one, whenever they were stored."""
-    return sa.and_(
-        runs.c.realm == realm,
-        runs.c.dag == result.dag,
-        runs.c.test == result.test,
-        sa.tuple_(runs.c.night, runs.c.started_at) <= (result.night, result.started_at),
-        runs.c.owner != owner.digest,
-        NIGHTLY,
-    )
+def of_test(realm: str, dag: str, test: str) -> sa.ColumnElement[bool]:
+    return sa.and_(runs.c.realm == realm, runs.c.dag == dag, runs.c.test == test)
 
 
 class Runs:
@@ -80,18 +77,37 @@ class Runs:
             detail = {
                 "run_pk": pk,
                 "events": len(journal.events),
-                "result": result.model_dump_json(exclude_defaults=True),
+                "result": result.model_dump_json(exclude_defaults=True, exclude={"excluded"}),
                 "journal": journal.model_dump_json(),
             }
             self._upsert(connection, details, "run_pk", detail, details.c.run_pk)
             self._supersede(connection, owner)
+            self._recount(connection, result)
             connection.execute(sa.delete(points).where(points.c.run_pk == pk))
             if result.outcome in MEASURED and result.metrics:
                 self._add_points(connection, pk, result)
 
+    def exclude(self, result: Result, why: str | None) -> None:
+        """Take a result out of its test's history, or with None put it back."""
+        with self._database.write(lock=f"{result.dag}/{result.test}") as connection:
+            connection.execute(sa.update(runs).where(runs.c.id == result.id).values(excluded=why))
+            self._recount(connection, result)
+
+    def _recount(self, connection: sa.Connection, result: Result) -> None:
+        test = of_test(self._realm, result.dag, result.test)
+        scheduled = sa.select(runs.c.pk).where(test, NIGHTLY, runs.c.source == "airflow").limit(1)
+        counts = NIGHTLY
+        if connection.scalar(scheduled) is not None:
+            counts &= runs.c.source != "terminal"
+        changed = sa.or_(runs.c.counts & ~counts, ~runs.c.counts & counts)
+        connection.execute(sa.update(runs).where(test, changed).values(counts=~runs.c.counts))
+
     def _row(self, result: Result, owner: Owner) -> dict[str, Any]:
         return {
-            **result.model_dump(include=set(runs.c.keys())),
+            **result.model_dump(include=set(runs.c.keys()) - {"excluded"}),
+            # Storing a result again does not undo its exclusion.
+            **({"excluded": result.excluded} if result.excluded else {}),
+            "source": source_of(result.run, owner.deployment),
             "realm": self._realm,
             "owner": owner.digest,
             "outcome": str(result.outcome),
@@ -119,7 +135,8 @@ class Runs:
             connection.execute(sa.update(runs).where(runs.c.pk.in_(older)).values(superseded=True))
 
     def _add_points(self, connection: sa.Connection, run_pk: int, result: Result) -> None:
-        metrics = {series_id(self._realm, result, metric): metric for metric in result.metrics}
+        keys = find_series(connection, self._realm, result)
+        metrics = dict(zip(keys, result.metrics, strict=True))
         shared = {
             "realm": self._realm,
             "dag": result.dag,
@@ -127,19 +144,21 @@ class Runs:
             "accelerator": result.accelerator or "",
             "slices": result.slices,
         }
+        known = {
+            row.id: row
+            for row in connection.execute(sa.select(series).where(series.c.id.in_(keys)))
+        }
+        counts = connection.scalar(sa.select(runs.c.counts).where(runs.c.pk == run_pk))
+        described = [
+            {"id": key, "metric": metric.name, "dimensions": metric.dimensions, **shared}
+            | describe(known.get(key), metric, counts=bool(counts))
+            for key, metric in metrics.items()
+        ]
         insert = self._database.insert(series)
         upsert = insert.on_conflict_do_update(
             index_elements=["id"],
-            set_={
-                name: sa.func.coalesce(insert.excluded[name], series.c[name])
-                for name in ("unit", "better")
-            },
+            set_={name: insert.excluded[name] for name in ("unit", "better", "conditions")},
         )
-        described = [
-            {"id": key, "metric": metric.name, **shared}
-            | metric.model_dump(include={"dimensions", "unit", "better"})
-            for key, metric in metrics.items()
-        ]
         saved = connection.execute(upsert.returning(series.c.id, series.c.pk), described).all()
         columns = set(points.c.keys())
         connection.execute(
@@ -152,19 +171,32 @@ class Runs:
         )
 
     def get(self, run_id: str) -> Result | None:
-        return self._first(self._results().where(runs.c.id == run_id))
+        query = sa.select(runs.c.pk).where(runs.c.realm == self._realm, runs.c.id == run_id)
+        with self._database.read() as connection:
+            pk = connection.scalar(query)
+            return None if pk is None else load_results(connection, [pk])[pk]
 
     def journal(self, run_id: str) -> Journal | None:
-        query = self._results(details.c.journal).where(runs.c.id == run_id)
+        ours = (runs.c.realm == self._realm, runs.c.id == run_id)
+        query = sa.select(details.c.journal).join_from(runs, details).where(*ours)
         with self._database.read() as connection:
             text = connection.scalar(query)
         return Journal.model_validate_json(text) if text else None
 
     def previous(self, result: Result, owner: Owner) -> Result | None:
-        """The last earlier run that said something about the test."""
-        conclusive = runs.c.outcome.in_([str(outcome) for outcome in CONCLUSIVE])
-        query = self._results().where(earlier_than(self._realm, result, owner), conclusive)
-        return self._first(query.order_by(*NEWEST_FIRST))
+        """The run of the last earlier night that said something about the test."""
+        query = sa.select(runs.c.pk, runs.c.night, runs.c.source).where(
+            of_test(self._realm, result.dag, result.test),
+            runs.c.counts,
+            runs.c.night < result.night,
+            runs.c.owner != owner.digest,
+            runs.c.outcome.in_([str(outcome) for outcome in CONCLUSIVE]),
+        )
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(*IN_ORDER)).all()
+            if not (nights := one_a_night(rows, scheduled=is_scheduled(result, owner))):
+                return None
+            return load_results(connection, [nights[-1].pk])[nights[-1].pk]
 
     def find(self, selection: Selection, limit: int | None = None) -> Iterator[Result]:
         """Yield results, newest first, without superseded ones. No lock is held between pages."""
@@ -181,15 +213,14 @@ class Runs:
                 page = load_results(connection, pks[start : start + PAGE])
             yield from (page[pk] for pk in pks[start : start + PAGE])
 
-    def _results(self, column: sa.ColumnElement[str] = details.c.result) -> sa.Select[Any]:
-        return sa.select(column).join_from(runs, details).where(runs.c.realm == self._realm)
 
-    def _first(self, query: sa.Select[Any]) -> Result | None:
-        with self._database.read() as connection:
-            text = connection.scalar(query.limit(1))
-        return Result.model_validate_json(text) if text else None
+def is_scheduled(result: Result, owner: Owner) -> bool:
+    return source_of(result.run, owner.deployment) == "airflow" and not result.overrides
 
 
 def load_results(connection: sa.Connection, pks: Collection[int]) -> dict[int, Result]:
-    query = sa.select(details.c.run_pk, details.c.result).where(details.c.run_pk.in_(pks))
-    return {pk: Result.model_validate_json(text) for pk, text in connection.execute(query)}
+    query = sa.select(runs.c.pk, runs.c.excluded, details.c.result).join_from(runs, details)
+    return {
+        pk: Result.model_validate_json(text).model_copy(update={"excluded": excluded})
+        for pk, excluded, text in connection.execute(query.where(runs.c.pk.in_(pks)))
+    }

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 #: The newest migration. Comparing with it spares most processes the import of Alembic.
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "tpuflow_version"
 
 metadata = sa.MetaData()
@@ -41,6 +41,11 @@ runs = sa.Table(
     _required("overridden", sa.Boolean),
     _required("chip_hours", sa.Double),
     sa.Column("cost", sa.Double),
+    _required("source", sa.Text, server_default="airflow"),
+    # Why it was taken out of the history, and by whom.
+    sa.Column("excluded", sa.Text),
+    # Whether it speaks for its test. Derived from the other columns of that test's runs.
+    _required("counts", sa.Boolean, server_default=sa.true()),
     sa.Index("ix_tpuflow_runs_test", "realm", "dag", "test", "night", "started_at"),
     sa.Index("ix_tpuflow_runs_night", "realm", "night"),
 )
@@ -69,6 +74,7 @@ series = sa.Table(
     _required("dimensions", sa.JSON),
     sa.Column("unit", sa.Text),
     sa.Column("better", sa.Text),
+    _required("conditions", sa.JSON, server_default="{}"),
     sa.Index("ix_tpuflow_series_test", "realm", "dag", "test"),
 )
 

@@ -12,25 +12,28 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result, Verdict, metric_label
 from tpuflow.store.connection import Database
 from tpuflow.store.history import Acceptance, load_acceptances
-from tpuflow.store.keys import series_id
-from tpuflow.store.runs import CONCLUSIVE, IN_ORDER, in_dags, load_results
+from tpuflow.store.nights import one_a_night
+from tpuflow.store.runs import CONCLUSIVE, IN_ORDER, NIGHTLY, in_dags, load_results
+from tpuflow.store.series import find_series
 from tpuflow.store.tables import acceptances, points, runs, series
 
 #: A test that has not run within this many nights of its DAG's newest run is taken as retired.
 ATTENTION_NIGHTS = 14
+_ATTENTION_SPAN = timedelta(days=ATTENTION_NIGHTS - 1)
 
 Dags = Collection[str] | None
 
 
 class Cell(NamedTuple):
-    """A test's last run of one night. A run with overrides shows only if there is no other."""
+    """A test's last run of one night. One that does not count shows only if it is alone."""
 
     run_id: str
     outcome: Outcome
     leaked: bool
     stale: bool
     quarantined: bool
-    overridden: bool
+    #: False for a run that is excluded, has overrides, or ran in a terminal beside Airflow's.
+    counts: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Series:
     dimensions: dict[str, str]
     unit: str | None
     better: str | None
+    conditions: dict[str, str]
 
     @property
     def label(self) -> str:
@@ -72,7 +76,7 @@ class Point(NamedTuple):
     low: float | None
     high: float | None
     since: date | None
-    overridden: bool
+    source: str
 
 
 class Mark(NamedTuple):
@@ -112,8 +116,13 @@ class Views:
         for dag, night in connection.execute(newest).all():
             by_night[night].append(dag)
         for night, group in by_night.items():
-            first = night - timedelta(days=ATTENTION_NIGHTS - 1)
-            yield from reversed(self._between(connection, group, first, night))
+            rows = self._between(connection, group, night - _ATTENTION_SPAN, night)
+            # Runs that do not count must not push those that do out of sight.
+            for dag in set(group) - {row.dag for row in rows if row.counts and row.night == night}:
+                first = (self._newest(connection, [dag], runs.c.counts) or night) - _ATTENTION_SPAN
+                others = [row for row in rows if row.dag != dag]
+                rows = [*others, *self._between(connection, [dag], first, night)]
+            yield from sorted(rows, key=_precedence, reverse=True)
 
     def _between(
         self, connection: sa.Connection, dags: Dags, first: date, last: date
@@ -125,19 +134,34 @@ class Views:
 
     def grid(self, dags: Dags = None, nights: int = 14, last_night: date | None = None) -> Grid:
         """Tests by night, up to `last_night` or else the newest night that has a run."""
-        newest = sa.select(sa.func.max(runs.c.night)).where(runs.c.realm == self._realm)
         with self._database.read() as connection:
-            if not (last := last_night or connection.scalar(newest.where(*in_dags(runs, dags)))):
+            if not (
+                last := last_night or self._newest(connection, dags, runs.c.excluded.is_(None))
+            ):
                 return Grid([], {}, 0, 0)
             shown = [last - timedelta(days=back) for back in reversed(range(nights))]
             found = self._between(connection, dags, shown[0], last)
         rows: dict[tuple[str, str], dict[date, Cell]] = defaultdict(dict)
-        for row in sorted(found, key=lambda row: not row.overridden):
+        for row in sorted(found, key=_precedence):
             if not row.superseded:
-                flags = (row.leaked, row.stale, row.quarantined, row.overridden)
+                flags = (row.leaked, row.stale, row.quarantined, row.counts)
                 rows[row.dag, row.test][row.night] = Cell(row.id, Outcome(row.outcome), *flags)
         chip_hours, cost = sum(r.chip_hours for r in found), sum(r.cost or 0 for r in found)
         return Grid(shown, dict(sorted(rows.items())), chip_hours, cost)
+
+    def last_night(self, dags: Dags = None) -> date | None:
+        """The newest night of a run that counts."""
+        with self._database.read() as connection:
+            return self._newest(connection, dags, runs.c.counts)
+
+    def _newest(
+        self, connection: sa.Connection, dags: Dags, preferred: sa.ColumnElement[bool]
+    ) -> date | None:
+        """The night of the newest preferred run, or failing that of any."""
+        ours = sa.select(runs.c.night).where(runs.c.realm == self._realm, *in_dags(runs, dags))
+        newest = ours.order_by(runs.c.night.desc()).limit(1)
+        night: date | None = connection.scalar(newest.where(preferred)) or connection.scalar(newest)
+        return night
 
     def tests(self, dags: Dags = None) -> list[tuple[str, str]]:
         """Every DAG and test that has a result."""
@@ -156,24 +180,25 @@ class Views:
 
     def series_ids(self, result: Result) -> list[str]:
         """The series of each of a result's metrics, in their order."""
-        return [series_id(self._realm, result, metric) for metric in result.metrics]
+        with self._database.read() as connection:
+            return find_series(connection, self._realm, result)
 
     def chart(self, key: str, first_night: date = date.min) -> Chart | None:
-        """One series, with the band and verdict that each point had when it was judged."""
+        """One series' history, with the band and verdict that each point was given."""
         wanted = (series.c.id == key, series.c.realm == self._realm)
         with self._database.read() as connection:
             if not (row := connection.execute(sa.select(series).where(*wanted)).first()):
                 return None
             query = (
                 sa.select(runs.c.pk, runs.c.id, runs.c.night, runs.c.started_at)
-                .add_columns(*(points.c[name] for name in Point._fields[3:-1]), runs.c.overridden)
+                .add_columns(*(points.c[name] for name in Point._fields[3:-1]), runs.c.source)
                 .join_from(runs, points)
                 .where(runs.c.realm == self._realm, runs.c.dag == row.dag, runs.c.test == row.test)
-                .where(runs.c.night >= first_night, ~runs.c.superseded)
-                .where(points.c.series_pk == row.pk)
+                .where(points.c.series_pk == row.pk, NIGHTLY)
                 .order_by(*IN_ORDER)
             )
-            found = {pk: Point(*rest) for pk, *rest in connection.execute(query).all()}
+            nights = one_a_night(connection.execute(query).all())
+            found = {one.pk: Point(*one[1:]) for one in nights if one.night >= first_night}
             marks = list(_changes(connection, _series(row), found))
             marks += [_accepted(one) for _, one in load_acceptances(connection, [row.pk])]
         marks = sorted(mark for mark in marks if mark.night >= first_night)
@@ -189,13 +214,19 @@ class Views:
         )
         with self._database.read() as connection:
             until = {key: (night, start) for key, night, start in connection.execute(query)}
+            ids = {r.id: find_series(connection, self._realm, r) for r in results if until}
 
         def settled(result: Result) -> bool:
-            keys = [series_id(self._realm, result, m) for m in result.metrics if m.alerts]
+            keys = [key for key, m in zip(ids[result.id], result.metrics, strict=True) if m.alerts]
             moment = (result.night, result.started_at)
             return bool(keys) and all(key in until and until[key] >= moment for key in keys)
 
-        return {result.id for result in results if settled(result)}
+        return {result.id for result in results if until and settled(result)}
+
+
+def _precedence(row: sa.Row[Any]) -> tuple[object, ...]:
+    """By night, and within it the run that speaks for that night last."""
+    return row.night, row.counts, row.source == "airflow", row.started_at, row.pk
 
 
 def _unwell(newest_first: Iterator[sa.Row[Any]]) -> Iterator[int]:
@@ -204,7 +235,7 @@ def _unwell(newest_first: Iterator[sa.Row[Any]]) -> Iterator[int]:
         if row.leaked:
             yield row.pk
         test = (row.dag, row.test)
-        if row.superseded or row.overridden or test in concluded:
+        if not row.counts or test in concluded:
             continue
         conclusive = row.outcome in CONCLUSIVE
         fine = row.outcome in (Outcome.PASSED, Outcome.SKIPPED)
@@ -228,9 +259,7 @@ def _series(row: sa.Row[Any]) -> Series:
 def _changes(connection: sa.Connection, of: Series, found: dict[int, Point]) -> Iterator[Mark]:
     """One mark for each change, in the words of the first run that saw it."""
     first_seen = {
-        (point.since, point.verdict): pk
-        for pk, point in reversed(found.items())
-        if point.since and not point.overridden
+        (point.since, point.verdict): pk for pk, point in reversed(found.items()) if point.since
     }
     results = load_results(connection, list(first_seen.values()))
     for (since, verdict), pk in first_seen.items():

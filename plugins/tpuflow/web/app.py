@@ -114,7 +114,7 @@ def history(
 @router.get("/run")
 def run(viewer: ViewerDep, site: SiteDep, result: ResultDep) -> Response:
     form = None
-    if metrics := accepting.acceptable(result):
+    if metrics := accepting.acceptable(site.store, result):
         token = viewer.may_accept(result.dag) and viewer.token(result.id)
         form = render(
             "accept.html", result=result, token=token, metrics=metrics, max_note=accepting.MAX_NOTE

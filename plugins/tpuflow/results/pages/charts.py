@@ -1,10 +1,8 @@
 """A series as data for the page's script, and as a small line drawn here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, time, timedelta
 from html import escape
-from itertools import groupby
 from typing import Any
 
 from tpuflow.core.result import format_number
@@ -15,10 +13,9 @@ SPARK_WIDTH, SPARK_HEIGHT, SPARK_MARGIN = 150, 34, 4
 
 
 def chart_data(chart: Chart, link: Callable[[str], str | None]) -> dict[str, Any]:
-    """Runs with overrides stay out, as they stay out of the baseline."""
-    points = _nightly(chart)
+    points = chart.points
     return {
-        "nights": list(_spread(points)),
+        "nights": [f"{point.night} 00:00" for point in points],
         "values": [point.value for point in points],
         "verdicts": [point.verdict for point in points],
         "baseline": [point.baseline for point in points],
@@ -29,18 +26,6 @@ def chart_data(chart: Chart, link: Callable[[str], str | None]) -> dict[str, Any
         "links": [link(point.run_id) for point in points],
         "marks": [{"night": str(mark.night), "kind": mark.kind} for mark in chart.marks],
     }
-
-
-def _nightly(chart: Chart) -> list[Point]:
-    return [point for point in chart.points if not point.overridden]
-
-
-def _spread(points: list[Point]) -> Iterator[str]:
-    """Several runs of one night stand side by side, not on top of each other."""
-    for night, runs in groupby(points, key=lambda point: point.night):
-        count, midnight = len(list(runs)), datetime.combine(night, time())
-        for number in range(count):
-            yield f"{midnight + timedelta(days=number / count):%Y-%m-%d %H:%M}"
 
 
 def _label(point: Point, unit: str | None) -> str:
@@ -60,7 +45,7 @@ class Spark:
 
 
 def spark(chart: Chart) -> Spark | None:
-    if len(points := _nightly(chart)) < 2:
+    if len(points := chart.points) < 2:
         return None
     baseline = points[-1].baseline
     levels = [point.value for point in points] + ([] if baseline is None else [baseline])

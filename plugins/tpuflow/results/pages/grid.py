@@ -1,6 +1,6 @@
 """The grid's cells. There are thousands, so they are not left to a template."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
 from html import escape
@@ -24,14 +24,24 @@ def grid_row(
     return Markup("".join(row))
 
 
+def last_counted(rows: Iterable[Mapping[date, Cell]]) -> date:
+    """The last night with a run that counts, or failing that with any."""
+    return max((cell.counts, night) for cells in rows for night, cell in cells.items())[1]
+
+
 @lru_cache(maxsize=2048)
 def _rest(
-    night: date, outcome: Outcome, leaked: bool, stale: bool, quarantined: bool, overridden: bool
+    night: date, outcome: Outcome, leaked: bool, stale: bool, quarantined: bool, counts: bool
 ) -> str:
     """The link's other attributes, and its glyph."""
-    flags = {"leaked": leaked, "stale": stale, "quarantined": quarantined, "overridden": overridden}
+    flags = {
+        "leaked": leaked,
+        "stale": stale,
+        "quarantined": quarantined,
+        "not counted": not counts,
+    }
     label = ", ".join([LOOKS[outcome].label, *(flag for flag, raised in flags.items() if raised)])
     classes = (
-        f"glyph {outcome}" + " leak" * leaked + " aside" * (stale or quarantined or overridden)
+        f"glyph {outcome}" + " leak" * leaked + " aside" * (stale or quarantined or not counts)
     )
     return f'class="{classes}" title="{night}: {label}" aria-label="{label}">{LOOKS[outcome].glyph}'

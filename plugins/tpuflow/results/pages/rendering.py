@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from tpuflow.core.durations import format_duration
 from tpuflow.core.result import MetricResult, format_number
-from tpuflow.results.pages.grid import grid_row
+from tpuflow.results.pages.grid import grid_row, last_counted
 from tpuflow.results.pages.outcomes import LOOKS, side_of
 
 HERE = Path(__file__).parent
@@ -40,7 +40,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(LOOKS=LOOKS, side_of=side_of, grid_row=grid_row)
+    environment.globals.update(
+        LOOKS=LOOKS, side_of=side_of, grid_row=grid_row, last_counted=last_counted
+    )
     environment.filters.update(
         number=format_number,
         duration=format_duration,

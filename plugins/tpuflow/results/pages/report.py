@@ -53,7 +53,9 @@ def report(
     for result in runs.values():
         found = gather(settings, result) if logs and result.id in attention else None
         evidence = render("evidence.html", result=result, steps=found, live=False)
-        form = render("accept.html", result=result, token=None) if acceptable(result) else None
+        form = (
+            render("accept.html", result=result, token=None) if acceptable(store, result) else None
+        )
         pages[site.links.run(result.id) or ""] = site.run(result, evidence=evidence, form=form)
     scripts = [_static(name) for name in ("page.js", "plotly.min.js")]
     return render(

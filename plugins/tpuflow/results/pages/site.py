@@ -52,13 +52,15 @@ class Site:
         attention = self.store.views.attention(shown)
         newest = self.store.views.grid(shown, nights)
         grid = self.store.views.grid(shown, nights, until) if until else newest
+        night = self.store.views.last_night(shown)
         return self._render(
             "overview.html",
             sides={side: [r for r in attention if side_of(r) is side] for side in SIDES},
             unwell=len({(r.dag, r.test) for r in attention if side_of(r) is not QUARANTINED}),
             sparks=self._sparks(attention),
             newest=newest,
-            last_night=_last_night(newest),
+            night=night,
+            last_night=_outcomes(self.store.views.grid(shown, 1, night)),
             grid=grid,
             pages=_neighbours(grid, newest),
             dags=sorted(dags or ()),
@@ -132,9 +134,10 @@ def _first_of(nights: int, last: date) -> date:
     return date.fromordinal(max(last.toordinal() - nights + 1, 1))
 
 
-def _last_night(grid: Grid) -> list[Outcome]:
-    cells = (row.get(grid.nights[-1]) for row in grid.rows.values())
-    return [cell.outcome for cell in cells if cell]
+def _outcomes(grid: Grid) -> list[Outcome]:
+    """Of the runs that count, if there are any."""
+    cells = [cell for row in grid.rows.values() for cell in row.values()]
+    return [cell.outcome for cell in [cell for cell in cells if cell.counts] or cells]
 
 
 def _neighbours(grid: Grid, newest: Grid) -> dict[str, date]:
