@@ -15,7 +15,7 @@ def test_the_fleet_dag_brings_hosts_up_runs_on_them_and_takes_them_down(deployme
     (deployment.airflow.home.parent / "include/fleets/example.yaml").write_text(FLEET)
 
     def trigger(expected, **form):
-        run = deployment.client.trigger("tpu_fleet", form)
+        run = deployment.client.trigger("tpu_fleet", {"fleet": "example.yaml", **form})
         assert run.wait() == expected, deployment.log(run)
         return run
 

@@ -16,6 +16,8 @@ from tpuflow import TpuFleetOperator, fleet_form
 
 with DAG("d", params=fleet_form(["fleet.yaml"])) as dag:
     task = TpuFleetOperator(task_id="t", fleet=sys.argv[1])
+fields = [dag.params.get_param(name) for name in dag.params]
+assert all(field.schema["title"] and field.description for field in fields)
 ends = []
 for form in json.loads(sys.argv[2]):
     try:
@@ -52,6 +54,8 @@ def test_the_form_drives_each_action_and_refuses_what_does_not_fit(control, flee
             f"{refused}'../x' is not a path within",
         ),
     ]
+    cases = [({"fleet": "fleet.yaml", **form}, end) for form, end in cases]
+    cases.insert(0, ({"action": "up"}, f"{refused}No fleet was chosen, so nothing was done."))
     command = [sys.executable, "-c", EXECUTE, tmp_path, json.dumps([form for form, _ in cases])]
     env = {**os.environ, "AIRFLOW_HOME": str(tmp_path / "airflow")}
     env |= {"TPUFLOW_DEPLOYMENT": "tests", "TPUFLOW_SECRET": "only-for-these-tests"}

@@ -28,36 +28,54 @@ ACTIONS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "stop": ((), ("job", "dry_run")),
 }
 _SELECTION = ("group", "count", "offset", "only")
-_FIELDS: dict[str, tuple[str, str]] = {
-    "group": ("string", "Only the hosts whose names start with this group's."),
-    "only": ("string", "Only these indices, such as 3,7,10-19."),
-    "count": ("integer", "Only this many indices."),
-    "offset": ("integer", "The first index."),
-    "command": ("string", "For run: a bash command, in which {index} is filled in."),
-    "path": ("string", "For script and copy: a file in the fleet file's folder."),
-    "arguments": ("array", "For script: its arguments."),
-    "target": ("string", "For copy: the path on the hosts."),
-    "env": ("object", "For run and script: more variables."),
-    "job": ("string", "The name of detached work."),
-    "user": ("string", "Who commands run as."),
-    "timeout": ("string", "How long each host may take, such as 10m."),
-    "allow_ssh_from": ("string", "For up: make a firewall rule for this source range."),
+#: The form's optional fields, with their type, label and help.
+_FIELDS: dict[str, tuple[str, str, str]] = {
+    "command": ("string", "Command", "For run: a bash command, in which {index} is filled in."),
+    "path": ("string", "File", "For script and copy: a file in the fleet file's folder."),
+    "arguments": ("array", "Script arguments", "For script: one on each line."),
+    "target": ("string", "Copy to", "For copy: the path on the hosts."),
+    "env": ("object", "Variables", 'For run and script: more variables, such as {"DAY": "3"}.'),
+    "job": ("string", "Job name", "For detached work, follow and stop: which job is meant."),
+    "group": ("string", "Group", "Only the hosts whose names start with this group's."),
+    "only": ("string", "Host indices", "Only these hosts, such as 3,7,10-19. Default: all."),
+    "count": ("integer", "Number of indices", "Only this many, from the first index on."),
+    "offset": ("integer", "First index", "Only the hosts from this index on."),
+    "user": ("string", "Log in as", "Who commands run as. Default: the fleet file's `user`."),
+    "timeout": ("string", "Time limit", "How long each host may take, such as 10m."),
+    "allow_ssh_from": (
+        "string",
+        "Allow SSH from",
+        "For up: make a firewall rule for this source range, such as 203.0.113.0/24.",
+    ),
 }
+_FLEET_HELP = "Required. The file that lists the machines. Try a dry run to see what it would make."
+_ACTION_HELP = (
+    "status lists the machines, up creates them and down deletes them. run, script and copy work "
+    "on each. follow and stop are for detached work."
+)
+_DETACH_HELP = "For run and script: only start the work, and let it go on after this task."
 
 
 def fleet_form(fleets: Sequence[str]) -> dict[str, Param]:
-    """Return DAG params for a `TpuFleetOperator` that is given the folder of these fleet files."""
-    choice: dict[str, Any] = {"enum": list(fleets)} if fleets else {}
+    """Return DAG params for a `TpuFleetOperator` that is given the folder of these fleet files.
+
+    None of them is the default: one click must not create or delete a fleet that nobody chose.
+    """
+    choice = {"enum": [None, *fleets], "values_display": {"null": "Choose one"}} if fleets else {}
     return {
-        "fleet": Param(next(iter(fleets), ""), type="string", section=SECTION, **choice),
-        "action": Param("status", enum=list(ACTIONS), section=SECTION),
-        "dry_run": Param(False, "Only say what it would do.", type="boolean", section=SECTION),
-        "detach": Param(False, "Only start the work.", type="boolean", section=SECTION),
+        "fleet": _field(None, "Fleet file", _FLEET_HELP, type=["null", "string"], **choice),
+        "action": _field("status", "Action", _ACTION_HELP, enum=list(ACTIONS)),
+        "dry_run": _field(False, "Dry run", "Only say what it would do.", type="boolean"),
+        "detach": _field(False, "Detach", _DETACH_HELP, type="boolean"),
         **{
-            name: Param(None, description, type=["null", kind], section=SECTION)
-            for name, (kind, description) in _FIELDS.items()
+            name: _field(None, label, description, type=["null", kind])
+            for name, (kind, label, description) in _FIELDS.items()
         },
     }
+
+
+def _field(default: object, label: str, description: str, **schema: Any) -> Param:
+    return Param(default, description, title=label, section=SECTION, **schema)
 
 
 class TpuFleetOperator(TpuConnectedOperator):
@@ -108,6 +126,11 @@ class TpuFleetOperator(TpuConnectedOperator):
         file = Path(self.dag.folder, self.fleet)
         if "fleet" in form:
             file = _within(file, form.pop("fleet"))
+        elif file.is_dir():
+            raise BadInput(
+                "No fleet was chosen, so nothing was done. Open Fleet in the trigger form and "
+                f"choose a file of {file}, or give its name as `fleet` in the run's configuration."
+            )
         if "path" in form:
             _within(file.parent, form["path"])
         options = {**self.options, **form}
