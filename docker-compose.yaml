@@ -23,7 +23,7 @@ x-environment: &environment
   AIRFLOW__LOGGING__BASE_LOG_FOLDER: /shared/logs
   AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL: "1"
   AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT: google-cloud-platform://
-  GOOGLE_APPLICATION_CREDENTIALS: /run/google/credentials.json
+  GOOGLE_APPLICATION_CREDENTIALS: ${GOOGLE_CREDENTIALS:+/run/google/credentials.json}
   REALM_FOLDER: /shared/realm
   TPUFLOW_ARTIFACTS: ${TPUFLOW_ARTIFACTS:-/shared/artifacts}
   TPUFLOW_DATABASE_URL: postgresql://tpuflow:${RESULTS_DATABASE_PASSWORD:?run docker/make-env.sh}@results:5432/tpuflow
@@ -69,7 +69,7 @@ x-airflow: &airflow
   init: true
   entrypoint: [sh, /entrypoint.sh]
   restart: unless-stopped
-  env_file: [{path: docker/.env, required: false}] # Any further settings.
+  env_file: [docker/defaults.env, {path: docker/.env, required: false}] # Any further settings.
   volumes: [*entrypoint, *realm, *logs]
   depends_on: *after-migration
 
@@ -196,7 +196,7 @@ services:
   dag-processor:
     <<: *airflow
     command: [airflow, dag-processor]
-    environment: {<<: *environment, LOGNAME: dag-processor}
+    environment: {<<: *environment, LOGNAME: dag-processor, TPUFLOW_PRELOAD: "true"}
     volumes: [*entrypoint, *realm, *logs, *dags, *include]
     healthcheck:
       <<: *timing

@@ -21,6 +21,9 @@ elif [ "$realm" = emulator ]; then
     unset GOOGLE_APPLICATION_CREDENTIALS
 fi
 
+# With no key file, Google's libraries use the service account of the VM that this runs on.
+[ -n "${GOOGLE_APPLICATION_CREDENTIALS:-}" ] || unset GOOGLE_APPLICATION_CREDENTIALS
+
 if [ -n "${ADMIN_PASSWORD:-}" ]; then
     (umask 077 && printf '{"admin": "%s"}\n' "$ADMIN_PASSWORD" \
         >"$AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE")

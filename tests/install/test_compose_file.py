@@ -7,6 +7,7 @@ import pytest
 
 from tests.install import compose
 from tests.support.programs import ROOT
+from tpuflow.local.airflow import QUICK_PARSING
 
 pytestmark = pytest.mark.real_clock
 
@@ -59,6 +60,27 @@ def test_the_emulator_is_opt_in_has_no_secret_and_shares_its_clients_network(pro
     assert set(services["emulator"]["environment"]) == {"REALM_FOLDER", "WANTED_REALM"}
     together = ("emulator", "worker-1", "worker-2", "triggerer-1", "triggerer-2")
     assert {services[name]["network_mode"] for name in together} == {"service:loopback"}
+
+
+@pytest.mark.parametrize(
+    ("key", "seen"), [("", "unset"), ("/keys/mine.json", "/run/google/credentials.json")]
+)
+def test_without_a_key_file_the_machines_own_account_is_left_to_be_found(project, key, seen):
+    with (project / ".env").open("a") as file:
+        file.write(f"GOOGLE_CREDENTIALS={key}\n")
+    env = compose.services(project)["worker-1"]["environment"]
+    env |= {"PATH": os.environ["PATH"], "REALM_FOLDER": str(project)}
+    show = ["sh", "-c", "echo ${GOOGLE_APPLICATION_CREDENTIALS-unset}"]
+    printed = subprocess.check_output(["sh", project / "docker/entrypoint.sh", *show], env=env)
+    assert printed.decode() == f"{seen}\n"
+
+
+def test_suites_are_read_as_often_as_in_tpuflow_up_unless_the_user_says_otherwise(project):
+    env = compose.services(project)["dag-processor"]["environment"]
+    assert QUICK_PARSING.items() <= env.items()
+    interval = "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"
+    (project / "docker/.env").write_text(f"{interval}=900\n")
+    assert compose.services(project)["dag-processor"]["environment"][interval] == "900"
 
 
 def start(folder, **env):

@@ -3,6 +3,7 @@ import pytest
 from tests.support.programs import ROOT
 from tpuflow.cli.init import init
 from tpuflow.core.errors import BadInput
+from tpuflow.local.airflow import QUICK_PARSING
 from tpuflow.suites import load_suite
 
 
@@ -28,6 +29,11 @@ def test_each_project_gets_a_private_secret_of_its_own(tmp_path):
     assert (one / ".env").stat().st_mode & 0o777 == 0o600
     for name in ("TPUFLOW_SECRET", "TPUFLOW_DEPLOYMENT"):
         assert settings_of(one)[name] != settings_of(other)[name]
+
+
+def test_a_project_reads_suites_as_often_as_tpuflow_up(tmp_path):
+    init(tmp_path)
+    assert QUICK_PARSING.items() <= settings_of(tmp_path).items()
 
 
 def test_no_file_is_replaced_and_git_ignores_the_secret(tmp_path, capsys):

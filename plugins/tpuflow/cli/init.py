@@ -34,6 +34,12 @@ AIRFLOW__CORE__DAGS_FOLDER={dags}
 AIRFLOW__CORE__LOAD_EXAMPLES=false
 AIRFLOW__API__HOST=127.0.0.1
 AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT=google-cloud-platform://
+# With SQLite's usual 5 s of waiting for its lock, the scheduler dies on a busy machine.
+AIRFLOW__DATABASE__SQL_ALCHEMY_CONN={database}
+
+# A saved suite shows within 30 s, and reading them that often costs little.
+{parsing}
+TPUFLOW_PRELOAD=true
 """
 
 
@@ -77,11 +83,15 @@ def _for_composer() -> Iterator[tuple[str, str]]:
 
 
 def _settings(folder: Path) -> str:
+    from tpuflow.local.airflow import QUICK_PARSING, sqlite_url
+
     return SETTINGS.format(
         deployment=secrets.token_hex(6),
         secret=secrets.token_hex(32),
         tpuflow_home=shlex.quote(str(folder / ".tpuflow")),
         airflow_home=shlex.quote(str(folder / ".airflow")),
+        database=shlex.quote(sqlite_url(folder / ".airflow", 60)),
+        parsing="\n".join(f"{name}={value}" for name, value in QUICK_PARSING.items()),
         dags=shlex.quote(str(folder / "dags")),
     )
 

@@ -26,6 +26,13 @@ COMPONENTS = {
     "triggerer": ["triggerer", "--skip-serve-logs"],
     "dag-processor": ["dag-processor"],
 }
+#: A saved suite or DAG file shows within 30 s. Airflow cannot tell that a suite has changed, so
+#: it reads all files again, which costs little once tpuflow is preloaded.
+QUICK_PARSING = {
+    "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
+    "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "15",
+    "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "15",
+}
 START_TIMEOUT = 300
 STOP_TIMEOUT = 10
 #: Runs a command, and kills its process group once its stdin closes: when we die, in whatever way.
@@ -47,6 +54,10 @@ def outside_environment() -> dict[str, str]:
     """This process's environment, less what would point a local Airflow at someone's real one."""
     theirs = ("AIRFLOW", "TPUFLOW_", "GOOGLE_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+
+
+def sqlite_url(home: Path, lock_timeout: int) -> str:
+    return f"sqlite:///{home.absolute()}/airflow.db?timeout={lock_timeout}"
 
 
 def connect(home: Path, port: int) -> AirflowClient:
@@ -134,6 +145,8 @@ class LocalAirflow:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if "triggerer" in self.processes:
+            self.kill("triggerer")  # It would take 10 s to stop, and has nothing to save.
         for process in self.processes.values():
             process.terminate()
         for name in list(self.processes):
@@ -163,8 +176,7 @@ class LocalAirflow:
 
     def _database(self, component: str) -> str:
         """The scheduler dies if it waits for SQLite's lock in vain, so it outwaits the server."""
-        seconds = 30 if component == "api-server" else 120
-        return f"sqlite:///{self.home.absolute()}/airflow.db?timeout={seconds}"
+        return sqlite_url(self.home, 30 if component == "api-server" else 120)
 
     def restart(self, name: str) -> None:
         """Stop a component as a deployment would, and start it again."""

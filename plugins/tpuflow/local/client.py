@@ -84,6 +84,10 @@ class AirflowClient:
                 "\n".join([str(error), *(e["stack_trace"] for e in errors)])
             ) from None
 
+    def set_paused(self, dag_id: str, paused: bool) -> None:
+        self.wait_for_dag(dag_id)
+        self.call("PATCH", f"/dags/{dag_id}", json={"is_paused": paused})
+
     def trigger(self, dag_id: str, conf: dict[str, Any] | None = None, **fields: Any) -> "DagRun":
         self.wait_for_dag(dag_id)
         body = {"logical_date": None, "conf": conf or {}, **fields}

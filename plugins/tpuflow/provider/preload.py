@@ -4,7 +4,7 @@ import os
 import sys
 from importlib import import_module
 
-COMMANDS = {"scheduler", "worker", "triggerer"}
+COMMANDS = {"scheduler", "worker", "triggerer", "dag-processor"}
 MODULES = (
     "airflow.providers.google.common.hooks.base_google",
     "tpuflow.engine.lease",
