@@ -15,7 +15,7 @@ demo-vllm: $(INSTALLED) .venv-vllm/installed
 	@$(BIN)/python -m tpuflow.cli.demo_vllm .venv-vllm
 
 up: $(INSTALLED)
-	@$(BIN)/tpuflow up
+	@$(BIN)/tpuflow up $(if $(PORT),--port $(PORT))
 
 fast: $(INSTALLED)
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint fast-tests

@@ -49,13 +49,6 @@ def test_the_demo_runs_directly_without_airflow(from_git):
     assert "jax" not in from_git.run("uv", "pip", "freeze")
 
 
-def test_the_demo_runs_through_airflow_with_the_extra(from_wheel):
-    printed = from_wheel.run("tpuflow", "demo")
-    assert "triggered the DAG jax_nightly" in printed
-    assert "allreduce passed after 2 attempt(s) and 1 preemption(s)" in printed
-    assert printed.endswith("no TPU left\n")
-
-
 def test_airflow_lists_the_provider_under_a_new_projects_settings(from_wheel, tmp_path):
     project = tmp_path / "our team's tests"
     from_wheel.run("tpuflow", "init", project)

@@ -12,8 +12,15 @@ def demo() -> None:
     preempted_benchmark()
 
 
-def up(port: Annotated[int, typer.Option(help="Another is taken if it is in use.")] = 8080) -> None:
+def up(
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, help="Default: as last time, or 8080. If it is in use, another."
+        ),
+    ] = None,
+) -> None:
     """Start the emulator and Airflow's web UI on loopback, until Ctrl-C."""
-    from tpuflow.cli.showcase import serve
+    from tpuflow.cli.demo_up import serve
 
     serve(port)

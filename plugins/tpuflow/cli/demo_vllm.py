@@ -3,13 +3,17 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import typer
 
 from tpuflow.cli import showcase
+from tpuflow.cli.demo_home import DemoHome
 from tpuflow.core.errors import TpuflowError
+from tpuflow.emulator import Control
+from tpuflow.local.client import AirflowClient
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEST = "serve-small"
@@ -64,20 +68,32 @@ def main(venv: Path) -> None:
     venv, story = venv.absolute(), showcase.Story()
     story.say(f"fetching {MODEL}")
     overlay = {"TPUFLOW_TEST_OVERLAY": json.dumps(cpu_overlay(venv, download_model(venv)))}
-    story.say("starting an emulated Cloud TPU and Airflow")
-    with (
-        showcase.emulated_cloud(share=[venv]) as (emulator, env),
-        showcase.running_airflow({**env, **overlay}) as airflow,
-    ):
-        run = airflow.client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
-        story.say("triggered the DAG vllm_nightly")
-        story.follow(run, TEST)
-        result = run.xcom(f"{TEST}.report", "result")
-        if run.state() != "success":
-            raise TpuflowError(f"The run failed: {result['reason'] if result else run.states()}")
-        shown = {name: value for name, value in result["metrics"].items() if name.startswith(SHOWN)}
-        showcase.print_result({**result, "metrics": shown})
-        showcase.show_that_nothing_is_left(emulator)
+    home = DemoHome.find()
+    with home.claim(story.say) as is_ours, tempfile.TemporaryDirectory() as scratch:
+        if is_ours:
+            airflow_home, port = home.airflow, home.choose_port(None, story.say)
+        else:  # Its workers cannot see the model.
+            story.say("`tpuflow up` is running, so this run's Airflow and logs are temporary")
+            airflow_home, port = Path(scratch), 0
+        story.say("starting an emulated Cloud TPU and Airflow")
+        with (
+            showcase.emulated_cloud(home, share=[venv]) as (emulator, env),
+            showcase.shipped_airflow(airflow_home, env | overlay, port) as airflow,
+        ):
+            _tell_run(story, airflow.client, emulator.control)
+
+
+def _tell_run(story: showcase.Story, client: AirflowClient, control: Control) -> None:
+    client.set_paused("vllm_nightly", False)
+    run = client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
+    story.say("triggered the DAG vllm_nightly")
+    story.follow(run, TEST)
+    result = run.xcom(f"{TEST}.report", "result")
+    if run.state() != "success":
+        raise TpuflowError(f"The run failed: {result['reason'] if result else run.states()}")
+    shown = {name: value for name, value in result["metrics"].items() if name.startswith(SHOWN)}
+    showcase.print_result({**result, "metrics": shown})
+    showcase.Tpus(control, run).show_that_none_is_left()
 
 
 if __name__ == "__main__":

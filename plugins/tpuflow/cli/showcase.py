@@ -6,59 +6,47 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from tpuflow.cli.demo_home import DemoHome
 from tpuflow.cli.demo_jax import workers_with_jax
 from tpuflow.core import journal as j
 from tpuflow.core.errors import TpuflowError
+from tpuflow.core.names import DAG_LABEL, RUN_LABEL, slug
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import format_number
-from tpuflow.emulator import Emulator
-from tpuflow.emulator.environment import write_env_file
-from tpuflow.local.airflow import (
-    USER,
-    LocalAirflow,
-    has_airflow,
-    outside_environment,
-    require_airflow,
-)
-from tpuflow.local.client import DagRun, wait_until
+from tpuflow.emulator import Control, Emulator
+from tpuflow.emulator.environment import read_env_file
+from tpuflow.local.airflow import LocalAirflow, connect, has_airflow, outside_environment
+from tpuflow.local.client import AirflowClient, DagRun, wait_until
 from tpuflow.local.project import shipped_project
 from tpuflow.settings import Settings
 
 RUN_TIMEOUT = 1800
-
-
-def demo_home() -> Path:
-    """A home of its own, so that the demo reads none of the user's settings."""
-    return Settings.load().home / "demo"
+TEST = "allreduce"
 
 
 @contextmanager
-def emulated_cloud(**options: Any) -> Iterator[tuple[Emulator, dict[str, str]]]:
+def emulated_cloud(home: DemoHome, **options: Any) -> Iterator[tuple[Emulator, dict[str, str]]]:
     """Yield an emulator, and the environment of a deployment that uses it."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that cleanup runs.
-    home = demo_home()
-    Settings.load(home=home, deployment=None, secret=None).with_identity()
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:  # nohup has its way.
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # So that cleanup runs.
+    Settings.load(home=home.path, deployment=None, secret=None).with_identity()
     with Emulator(**options) as emulator:
-        yield emulator, {**emulator.env, "TPUFLOW_HOME": str(home)}
+        yield emulator, {**emulator.env, "TPUFLOW_HOME": str(home.path)}
 
 
-@contextmanager
-def running_airflow(
-    env: dict[str, str], home: Path | None = None, port: int = 0
-) -> Iterator[LocalAirflow]:
-    with (
-        tempfile.TemporaryDirectory(prefix="tpuflow-airflow-") as scratch,
-        LocalAirflow(home or Path(scratch), shipped_project() / "dags", env, port) as airflow,
-    ):
-        yield airflow
+def shipped_airflow(home: Path, env: Mapping[str, str], port: int = 0) -> LocalAirflow:
+    # Tasks that died with the last scheduler would otherwise wait for five minutes.
+    adoption = {"AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "20"}
+    return LocalAirflow(home, shipped_project() / "dags", {**adoption, **env}, port)
 
 
 class Story:
@@ -71,8 +59,8 @@ class Story:
     def say(self, text: str, colour: str | None = None) -> None:
         typer.secho(f"{time.monotonic() - self._began:5.0f}s  {text}", fg=colour)
 
-    def catch_up(self, test: str, journal: j.Journal) -> None:
-        told = self._told.get(test, 0)
+    def catch_up(self, run: DagRun, test: str) -> None:
+        journal, told = run.journal(f"{test}.plan"), self._told.get(test, 0)
         for event in journal.events[told:]:
             if event.message and not isinstance(event, j.Ended):
                 self.say(event.message, "yellow" if isinstance(event, j.Abandoned) else None)
@@ -86,61 +74,105 @@ class Story:
             if next(turns) % 4:  # Airflow's answers take CPU time from the run itself.
                 return False
             over = run.is_over()
-            self.catch_up(test, run.journal(f"{test}.plan"))
+            self.catch_up(run, test)
             return over
 
         wait_until(is_over, "the run to end", RUN_TIMEOUT, pause=0.3)
 
 
+class Tpus:
+    """The emulator's resources, or only those of one run: Airflow may have other runs."""
+
+    def __init__(self, control: Control, run: DagRun | None = None) -> None:
+        self._control = control
+        self._labels = {DAG_LABEL: slug(run.dag_id), RUN_LABEL: slug(run.run_id)} if run else {}
+        self._has_preempted = False
+
+    def _ours(self, resources: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [each for each in resources if self._labels.items() <= each["labels"].items()]
+
+    def preempt_once(self, announce: Callable[[str], None]) -> None:
+        """Preempt the benchmark, if it now runs on all workers."""
+        if self._has_preempted:
+            return
+        for node in self._ours(self._control.state()["nodes"]):
+            processes = self._control.processes(node["name"])
+            busy = {each["worker"] for each in processes if "jax_bench.py" in each["command"]}
+            if busy and len(busy) == len(node["workers"]):
+                announce(f"the benchmark is running on {len(busy)} workers: preempting it")
+                self._control.preempt(node["name"])
+                self._has_preempted = True
+
+    def show_that_none_is_left(self) -> None:
+        kinds = self._control.state().values()
+        if left := [each["name"] for kind in kinds for each in self._ours(kind)]:
+            raise TpuflowError(f"Still there: {', '.join(left)}")
+        typer.secho("\nno TPU left", fg="green", bold=True)
+
+
 def preempted_benchmark() -> None:
-    story = Story()
-    options = workers_with_jax(demo_home(), story.say)
-    benchmark = _through_airflow if has_airflow() else _without_airflow
+    story, home = Story(), DemoHome.find()
+    if not has_airflow():
+        _without_airflow(story, home)
+        return
+    with home.claim(story.say) as is_ours:
+        if is_ours:
+            _in_new_airflow(story, home)
+        else:
+            _in_running_airflow(story, home)
+
+
+def _in_new_airflow(story: Story, home: DemoHome) -> None:
+    """It has the database of `tpuflow up`, where the run and its logs can be seen afterwards."""
+    options = workers_with_jax(home.path, story.say)
     story.say("starting an emulated Cloud TPU")
-    with emulated_cloud(**options) as (emulator, env):
-        benchmark(story, env, _preempt_once(emulator, story))
-        show_that_nothing_is_left(emulator)
+    with emulated_cloud(home, **options) as (emulator, env):
+        story.say("starting Airflow")
+        with shipped_airflow(home.airflow, env, home.choose_port(None, story.say)) as airflow:
+            tell_run(story, airflow.client, emulator.control)
 
 
-def _through_airflow(story: Story, env: dict[str, str], meanwhile: Callable[[], None]) -> None:
-    story.say("starting Airflow")
-    with running_airflow(env) as airflow:
-        run = airflow.client.trigger("jax_nightly")
-        story.say("triggered the DAG jax_nightly")
-        story.follow(run, "allreduce", meanwhile)
-        show_result(run.xcom("allreduce.report", "result"), run.states())
+def _in_running_airflow(story: Story, home: DemoHome) -> None:
+    control = Control(read_env_file(home.env_file)["TPUFLOW_EMULATOR_URL"])
+    with closing(connect(home.airflow, home.port)) as client:
+        story.say(f"using the emulator and Airflow of `tpuflow up`, at {client.url}")
+        tell_run(story, client, control)
 
 
-def _without_airflow(story: Story, env: dict[str, str], meanwhile: Callable[[], None]) -> None:
+def tell_run(story: Story, client: AirflowClient, control: Control) -> None:
+    client.set_paused("jax_nightly", False)
+    run = client.trigger("jax_nightly")
+    story.say("triggered the DAG jax_nightly")
+    tpus = Tpus(control, run)
+
+    def announce(text: str) -> None:
+        story.catch_up(run, TEST)  # The journal has the job's start before any worker runs it.
+        story.say(text, "red")
+
+    story.follow(run, TEST, lambda: tpus.preempt_once(announce))
+    show_result(run.xcom(f"{TEST}.report", "result"), run.states())
+    tpus.show_that_none_is_left()
+
+
+def _without_airflow(story: Story, home: DemoHome) -> None:
     suite = shipped_project() / "include/suites/smoke.yaml"
-    story.say(f"Airflow is not installed, so: tpuflow run {suite.name} --test allreduce")
-    command = [sys.executable, "-m", "tpuflow", "run", str(suite), "--test=allreduce", "--json"]
-    with tempfile.TemporaryFile() as printed:
+    command = [sys.executable, "-m", "tpuflow", "run", str(suite), f"--test={TEST}", "--json"]
+    options = workers_with_jax(home.path, story.say)
+    story.say("starting an emulated Cloud TPU")
+    with emulated_cloud(home, **options) as (emulator, env), tempfile.TemporaryFile() as printed:
+        story.say(f"Airflow is not installed, so: tpuflow run {suite.name} --test {TEST}")
+        tpus = Tpus(emulator.control)
         with subprocess.Popen(command, env=outside_environment() | env, stdout=printed) as run:
             try:
                 while run.poll() is None:
-                    meanwhile()
+                    tpus.preempt_once(lambda text: story.say(text, "red"))
                     time.sleep(0.1)
             finally:
                 run.kill()  # Its TPU ends with the emulator.
         printed.seek(0)
         results = json.loads(printed.read() or "[null]")
-    show_result(results[0], f"exit status {run.returncode}")
-
-
-def _preempt_once(emulator: Emulator, story: Story) -> Callable[[], None]:
-    preempted: list[str] = []
-
-    def preempt_if_running() -> None:
-        for node in [] if preempted else emulator.control.state()["nodes"]:
-            processes = emulator.control.processes(node["name"])
-            busy = {each["worker"] for each in processes if "jax_bench.py" in each["command"]}
-            if busy and len(busy) == len(node["workers"]):
-                emulator.control.preempt(node["name"])
-                preempted.append(node["name"])
-                story.say(f"the benchmark is running on {len(busy)} workers: preempting it", "red")
-
-    return preempt_if_running
+        show_result(results[0], f"exit status {run.returncode}")
+        tpus.show_that_none_is_left()
 
 
 def show_result(result: dict[str, Any] | None, ending: object) -> None:
@@ -157,34 +189,3 @@ def print_result(result: dict[str, Any]) -> None:
     for name, value in result["metrics"].items():
         typer.echo(f"  {name:<{width}}  {format_number(value)}")
     typer.echo("  (measured on this machine's CPU, standing in for the chips)")
-
-
-def show_that_nothing_is_left(emulator: Emulator) -> None:
-    if left := [each["name"] for kind in emulator.control.state().values() for each in kind]:
-        raise TpuflowError(f"Still there: {', '.join(left)}")
-    typer.secho("\nno TPU left", fg="green", bold=True)
-
-
-def serve(port: int) -> None:
-    require_airflow()
-    typer.echo("Starting an emulated Cloud TPU and Airflow...")
-    home = demo_home()
-    with (
-        suppress(KeyboardInterrupt),
-        emulated_cloud(**workers_with_jax(home, typer.echo)) as (_, env),
-        running_airflow(env, home / "airflow", port) as airflow,
-    ):
-        airflow.client.wait_for_dag("jax_nightly")
-        # As shipped, it would look for a TPU image in a public registry.
-        airflow.client.wait_for_dag("vllm_nightly")
-        airflow.client.call("PATCH", "/dags/vllm_nightly", json={"is_paused": True})
-        write_env_file(home / "emulator.env", env)
-        typer.echo(
-            f"\nAirflow:  {airflow.url}\nLogin:    {USER} / {airflow.password}\n\n"
-            "Trigger jax_nightly or smoke there. vllm_nightly is paused: see `make demo-vllm`.\n"
-            "To point another terminal at this emulator:\n"
-            f"  set -a; . {home / 'emulator.env'}; set +a\n\nCtrl-C stops everything."
-        )
-        while True:
-            airflow.check_running()
-            time.sleep(1)
