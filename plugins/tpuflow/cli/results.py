@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -292,7 +293,7 @@ def _selection(
 
 
 def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False) -> "Result":
-    """With `measured`, a test's name means its last run that counts and has numbers."""
+    """With `measured`, a test's name means its last run with numbers, if possible one that counts."""
     from tpuflow.store.runs import MEASURED
 
     if result := store.runs.get(which):
@@ -301,8 +302,9 @@ def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False
     tests = [(d, t) for d, t in store.views.tests() if dag in (None, d)]
     if len(dags := [d for d, t in tests if t == test]) > 1:
         raise BadInput(f"{test!r} is a test of {' and '.join(dags)}. Choose one with --dag.")
-    selection = replace(_selection(dag, test, None, night, night), counted=measured)
-    for result in store.runs.find(selection):
+    selection = _selection(dag, test, None, night, night)
+    counted = store.runs.find(replace(selection, counted=True)) if measured else ()
+    for result in chain(counted, store.runs.find(selection)):
         if not measured or result.outcome in MEASURED:
             return result
     hint = "" if dags else nearest(test, (name for _, name in tests))

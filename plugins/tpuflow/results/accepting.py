@@ -76,7 +76,7 @@ def _outside(result: Result, history: list[Point]) -> str | None:
         return "An excluded result"
     if result.run.startswith(TERMINAL) and any(point.source == "airflow" for point in history):
         return "A terminal run of a test that Airflow runs"
-    return None
+    return None if history else "A run that does not count"
 
 
 def _regressed(result: Result) -> dict[str, MetricResult]:
