@@ -18,13 +18,18 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def read_text(path: Path) -> str:
-    """Return a file's text with Unix line ends, whichever way it was saved."""
+    """For a file that a user names, and so answers for."""
     try:
-        with path.open("rb") as file:
-            too_big = path.stat().st_size > MAX_FILE_BYTES
-            data = b"" if too_big else file.read(MAX_FILE_BYTES + 1)
+        return load_text(path)
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}.") from None
+
+
+def load_text(path: Path) -> str:
+    """Return a file's text with Unix line ends, whichever way it was saved."""
+    with path.open("rb") as file:
+        too_big = path.stat().st_size > MAX_FILE_BYTES
+        data = b"" if too_big else file.read(MAX_FILE_BYTES + 1)
     if too_big or len(data) > MAX_FILE_BYTES:
         raise BadInput(f"is over the limit of {MAX_FILE_BYTES // 2**20} MB.")
     return decode(data, errors="replace")

@@ -1,5 +1,6 @@
 """Reading a step's collected outputs: `worker-N/log.txt` and `worker-N/output/`."""
 
+import errno
 import math
 import re
 from array import array
@@ -11,7 +12,7 @@ from typing import Any
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Measurement, Metric, Readings
 from tpuflow.core.steps import Report, Step
-from tpuflow.results.files import MAX_TEXT, as_number, as_text, json_objects, read_text
+from tpuflow.results.files import MAX_TEXT, as_number, as_text, json_objects, load_text
 from tpuflow.results.reports import hints, read_report
 from tpuflow.results.rules import combined, middle, rule_for, told_apart
 
@@ -106,7 +107,7 @@ class _Reader:
             self._problems.append(f"The {report.format} report {report.path!r} was not written.")
         for worker, path in files:
             with self._blaming(path):
-                if not (documents := list(json_objects(read_text(path)))):
+                if not (documents := list(json_objects(load_text(path)))):
                     raise BadInput("is empty.")
                 for _, document in documents:
                     found = read_report(document, report)
@@ -125,7 +126,11 @@ class _Reader:
                 )
                 if self._was_collected(path)
             ]
-        except (ValueError, IndexError, OSError):  # Not a pattern that could match a file.
+        except (ValueError, IndexError):  # Not a pattern that could match a file.
+            return []
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
             return []
 
     def _was_collected(self, path: Path) -> bool:
@@ -134,14 +139,14 @@ class _Reader:
 
     @contextmanager
     def _blaming(self, path: Path) -> Iterator[None]:
+        """An OSError is this machine's trouble, since we wrote the files, and not the job's."""
         try:
             yield
-        except (BadInput, OSError) as error:
-            cause = f"cannot be read: {error.strerror}." if isinstance(error, OSError) else error
-            self._problems.append(as_text(f"{path.relative_to(self._folder)} {cause}")[:500])
+        except BadInput as error:
+            self._problems.append(as_text(f"{path.relative_to(self._folder)} {error}")[:500])
 
     def _read_lines(self, worker: Path, path: Path) -> None:
-        for line, entry in json_objects(read_text(path)):
+        for line, entry in json_objects(load_text(path)):
             try:
                 self._read_entry(worker, entry)
             except BadInput as error:
@@ -164,7 +169,7 @@ class _Reader:
                 )
 
     def _read_left_out(self, worker: Path, path: Path) -> None:
-        for _line, notes in json_objects(read_text(path)):
+        for _line, notes in json_objects(load_text(path)):
             self._problems += [as_text(f"{worker.name}: {t}")[:500] for t in notes["problems"]]
             for text in notes["warnings"]:
                 self._warn(worker, text)
@@ -173,7 +178,7 @@ class _Reader:
         self._warnings.setdefault(as_text(text)[:500], {})[worker.name] = None
 
     def _read_versions(self, _: Path, path: Path) -> None:
-        for _line, versions in json_objects(read_text(path)):
+        for _line, versions in json_objects(load_text(path)):
             if len({*versions, *self._versions}) > MAX_VERSIONS:
                 raise BadInput(f"has more than {MAX_VERSIONS} entries.")
             for name, version in versions.items():
