@@ -56,3 +56,15 @@ async def test_a_result_that_shrinks_on_the_way_is_not_collected(site, tmp_path,
 
     monkeypatch.setattr(downloads, "_make_draft", after_the_listing)
     assert await crew.collect("run", what, tmp_path / "got") == (0,)
+
+
+async def test_a_result_that_an_older_supervisor_did_not_mask_is_a_problem(site, tmp_path):
+    crew, what = site.crew(), step(f"{LINE} >$TPUFLOW_OUTPUT/metrics.jsonl")
+    await complete(crew, what, secrets={"S": "hunter2"})
+    [record] = site.first.home.glob("tpuflow-leases/*/*/runs/run/sealed")
+    record.unlink()
+    (record.parent / "masked/metrics.jsonl").unlink()
+    await crew.collect("run", what, tmp_path / "got")
+    assert (
+        "'metrics.jsonl', was not collected" in read_outputs(what, {}, tmp_path / "got").problems[0]
+    )

@@ -182,6 +182,20 @@ def test_json_lines_are_checked_like_rows(settings, results, tmp_path):
             results("import", tmp_path / "in.jsonl")
 
 
+def test_no_line_or_file_erases_what_another_brought(settings, results, tmp_path):
+    fields = run_night(settings, 0, 1).model_dump(mode="json") | {"run": "elsewhere"}
+
+    def load(*metrics):
+        lines = [json.dumps(fields | {"metrics": [{"value": 1, **one}]}) for one in metrics]
+        (tmp_path / "in.jsonl").write_text("\n".join(lines))
+        results("import", tmp_path / "in.jsonl")
+
+    load({"name": "a"}, {"name": "b"})
+    with pytest.raises(BadInput, match="other conditions"):
+        load({"name": "a", "conditions": {"model": "big"}})
+    assert results("list", "--run", "elsewhere", "--json")[0]["metrics"] == {"a": 1, "b": 1}
+
+
 def test_an_export_is_replayed_as_it_was_judged(settings, results, tmp_path):
     for number, speed in enumerate([*STEADY, 80]):
         run_night(settings, number, {"speed": speed, "other": 1}, run=f"scheduled__{number}")

@@ -293,7 +293,7 @@ def _selection(
 
 
 def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False) -> "Result":
-    """With `measured`, a test's name means its last run with numbers, if possible one that counts."""
+    """With `measured`, a name means the last run with numbers, preferably one that counts."""
     from tpuflow.store.runs import MEASURED
 
     if result := store.runs.get(which):

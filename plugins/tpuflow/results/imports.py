@@ -48,13 +48,15 @@ def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     results = _from_jsonl(path, store.realm) if is_json else _from_csv(path, store.realm, options)
     ordered = sorted(results, key=lambda result: (result.night, result.started_at))
-    new = [result for result in ordered if not _ran_here(store, result)]
-    try:
-        joined = [_joined(store.runs.get(result.id), result, is_whole=is_json) for result in new]
-    except BadInput as error:
-        raise BadInput(f"{path} {error}") from None
-    changed = [result for result in joined if result]
-    for result in changed:
+    changed: dict[str, Result] = {}
+    for result in (result for result in ordered if not _ran_here(store, result)):
+        known = changed.get(result.id) or store.runs.get(result.id)
+        try:
+            if joined := _joined(known, result, is_whole=is_json):
+                changed[result.id] = joined
+        except BadInput as error:
+            raise BadInput(f"{path} {error}") from None
+    for result in changed.values():
         declared = {metric.name: Metric(better=metric.better) for metric in result.metrics}
         entry = Entry(result=result, owner=_owner(result), declared=declared)
         store.runs.save(result if is_json else compare(store, entry), entry.owner, Journal())
@@ -67,8 +69,8 @@ def _joined(stored: Result | None, new: Result, *, is_whole: bool) -> Result | N
         return new
     if is_whole:
         merged = _merged(stored, new)
-        whole = new.model_copy(update=merged.model_dump(include={"excluded", "versions"}))
-        whole = whole.model_copy(update={"metrics": merged.metrics})
+        kept = {name: getattr(merged, name) for name in ("metrics", "versions", "excluded")}
+        whole = new.model_copy(update=kept)
         return None if whole == stored else whole
     before = stored.model_copy(update={"metrics": tuple(map(_unjudged, stored.metrics))})
     if (merged := _merged(before, new)) == before or stored.outcome not in MEASURED:
@@ -88,7 +90,14 @@ def _merged(known: Result, new: Result) -> Result:
                 f"gives the run {new.run!r} of {new.test} the {field} {other}, but it has {old}. "
                 "Give each run a name of its own in the column 'run'."
             )
-    metrics = {metric.label: metric for metric in (*known.metrics, *new.metrics)}
+    metrics = {metric.label: metric for metric in known.metrics}
+    for metric in new.metrics:
+        if metrics.get(metric.label, metric).conditions != metric.conditions:
+            raise BadInput(
+                f"has {metric.label!r} under other conditions than the run {new.run!r} has. "
+                "Give each run a name of its own in the column 'run'."
+            )
+        metrics[metric.label] = metric
     return known.model_copy(
         update={
             "metrics": tuple(metrics.values()),
