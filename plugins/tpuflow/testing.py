@@ -54,8 +54,10 @@ class EmulatedRun(DagRun):
 
     def result(self, test: str) -> dict[str, Any]:
         """A `TpuTest`'s result, in the form that `tpuflow run --json` prints."""
-        if found := self.xcom(f"{test}.report", "result"):
-            return dict(found)
+        spelt = f"{test}.report".replace(".", "_")  # The id of a group has `_` for a name's dots.
+        for task_id in self.states():
+            if task_id.replace(".", "_") == spelt and (found := self.xcom(task_id, "result")):
+                return dict(found)
         raise TpuflowError(f"{test}.report has no result: {self.states()}")
 
 

@@ -5,13 +5,14 @@ and names of their own. Mark them `in_airflow`, so that one pytest worker runs t
 """
 
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tests.support.programs import ROOT
+from tpuflow.core.errors import TpuflowError
 from tpuflow.emulator import Emulator
 from tpuflow.local.airflow import LocalAirflow
 from tpuflow.local.client import wait_until
@@ -27,6 +28,24 @@ def wait_for_state(run, task_id, state):
         return run.client.call("GET", f"{run.path}/taskInstances/{task_id}")["state"] == state
 
     wait_until(has_it, f"{task_id} to be {state}", PATIENCE, 1)
+
+
+def reparse(client, dag_id, until):
+    """Have the DAG's file parsed again, as the UI's button does, until the condition holds."""
+    token = client.call("GET", f"/dags/{dag_id}")["file_token"]
+
+    def holds():
+        if until():
+            return True
+        with suppress(TpuflowError):  # It is asked for already.
+            client.call("PUT", f"/parseDagFile/{token}")
+        return False
+
+    wait_until(holds, f"the edit of {dag_id} to show", PATIENCE, 5)
+
+
+def pause(run, is_paused=True):
+    run.client.call("PATCH", f"/dags/{run.dag_id}", json={"is_paused": is_paused})
 
 
 @dataclass
@@ -89,6 +108,7 @@ def deployment(tmp_path_factory, airflow_stack):
         "TPUFLOW_DEPLOYMENT": "tests",
         "TPUFLOW_SECRET": "only-for-these-tests",
         "TPUFLOW_POLL_INTERVAL": "1",
+        "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
         "AIRFLOW_VAR_MARKER": SECRET_MARKER,
         "AIRFLOW__CORE__PLUGINS_FOLDER": str(ROOT / "plugins"),
     }

@@ -1,9 +1,11 @@
 """The babysitter in Airflow. Its spec and journal are in tpuflow's store, as for the CLI."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,35 +24,43 @@ if TYPE_CHECKING:
     from tpuflow.engine.babysitter.sitter import Babysitter, Ending
     from tpuflow.engine.babysitter.turns import Turn
 
+#: While the store is down, in units of the setting `poll_interval`.
+POLLS_BETWEEN_TRIES = 6
+
 _TARGET_FIELDS = {
-    "name": "The TPU to adopt. Leave it empty with a watchdog file.",
-    "zone": "Default: where the TPU is.",
-    "project": "Default: the setting, then the connection's.",
+    "name": ("TPU name", "The TPU to adopt. Leave it empty with a watchdog file."),
+    "zone": ("Zone", "Default: where the TPU is."),
+    "project": ("Project", "Default: the setting, then the connection's."),
 }
 # Local commands and secrets are left out: to trigger a DAG must not be to act on Airflow's hosts.
 _OPTION_FIELDS = {
-    "watchdog": "string",
-    "run": "string",
-    "setup": "string",
-    "stall": "string",
-    "heartbeat": "string",
-    "restarts": "integer",
-    "secrets_in_metadata": "boolean",
-    "diagnostics": "boolean",
-    "release": "boolean",
-    "release_addresses": "boolean",
+    "watchdog": ("Watchdog file", "string"),
+    "run": ("Job command", "string"),
+    "setup": ("Setup command", "string"),
+    "stall": ("Stall limit", "string"),
+    "heartbeat": ("Heartbeat file", "string"),
+    "restarts": ("Restarts after a crash", "integer"),
+    "secrets_in_metadata": ("Put secrets in metadata", "boolean"),
+    "diagnostics": ("Keep stack traces", "boolean"),
+    "release": ("Delete the TPU afterwards", "boolean"),
+    "release_addresses": ("Release unused addresses", "boolean"),
 }
+_SWITCHES = [name for name, (_, kind) in _OPTION_FIELDS.items() if kind == "boolean"]
 
 
 def babysitter_form() -> dict[str, Param]:
     """Return a DAG's params, which `TpuAdoptOperator` prefers to its arguments."""
-    described = {name: ("string", text) for name, text in _TARGET_FIELDS.items()}
-    for name, kind in _OPTION_FIELDS.items():
-        described[name] = (kind, WatchOptions.model_fields[name].description or "")
-    return {
-        name: Param(None, type=[kind, "null"], description=text)
-        for name, (kind, text) in described.items()
+    form = {
+        name: Param(None, type=["string", "null"], title=title, description=text)
+        for name, (title, text) in _TARGET_FIELDS.items()
     }
+    for name, (title, kind) in _OPTION_FIELDS.items():
+        text = WatchOptions.model_fields[name].description
+        if name not in _SWITCHES:
+            text = f"{text} If empty, a watch that is resumed keeps what it had."
+        default = False if name in _SWITCHES else None
+        form[name] = Param(default, type=[kind, "null"], title=title, description=text)
+    return form
 
 
 class TpuAdoptOperator(TpuConnectedOperator):
@@ -61,6 +71,7 @@ class TpuAdoptOperator(TpuConnectedOperator):
     :param project_id: Its project (templated).
     :param options: As for `tpuflow babysit`: `watchdog`, `run`, `setup`, `stall`, `release`,
         `commands`, `secrets` and the rest. Paths are relative to the DAG's file.
+    :param deferrable: Wait for a store that is down in the triggerer, not in a worker slot.
     """
 
     template_fields: Sequence[str] = (
@@ -77,6 +88,7 @@ class TpuAdoptOperator(TpuConnectedOperator):
         zone: str | None = None,
         project_id: str | None = None,
         options: dict[str, Any] | None = None,
+        deferrable: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -85,22 +97,55 @@ class TpuAdoptOperator(TpuConnectedOperator):
         self.project_id = project_id
         self.options = options or {}
         WatchOptions().with_changes(self.options)  # A mistake shows when the DAG is parsed.
+        self.deferrable = deferrable
+        self._show_switches()
         # So that clearing the sensor begins the watch again.
         self.as_setup()  # type: ignore[no-untyped-call]
 
+    def _show_switches(self) -> None:
+        """The form starts with a switch as the options have it. Null leaves it to each task."""
+        if not self.get_dag():
+            return
+        adopting = [task for task in self.dag.tasks if isinstance(task, TpuAdoptOperator)]
+        for name in _SWITCHES:
+            param = self.dag.params.get_param(name) if name in self.dag.params else None
+            wanted = {bool(task.options.get(name)) for task in adopting}
+            if param and True in wanted and param.schema.get("title") == _OPTION_FIELDS[name][0]:
+                for params in (self.dag.params, *(task.params for task in self.dag.tasks)):
+                    params[name] = True if wanted == {True} else None
+
     def execute(self, context: Context) -> dict[str, Any]:
+        return self.execute_complete(context)
+
+    def execute_complete(self, context: Context, event: object = None) -> dict[str, Any]:
+        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+
         from tpuflow.engine.babysitter.turns import AlreadyWatched
+        from tpuflow.store.database import StoreDown
 
         hook = self.hook
         holder = f"the Airflow run {context['run_id']} of {self.dag_id}"
-        form = {k: v for k, v in context["params"].items() if v not in (None, "")}
         with bad_input_is_final():
             hook.check_settings(self.executor or conf.get("core", "executor"))
-            try:
-                turn = asyncio.run(self._begin(hook, form, holder))
-            except AlreadyWatched as error:
-                raise AirflowFailException(str(error)) from None
-        return {"key": turn.key, "holder": holder, "access": hook.arguments}
+            while True:
+                try:
+                    turn = asyncio.run(self._begin(hook, self._form(context), holder))
+                    return {"key": turn.key, "holder": holder, "access": hook.arguments}
+                except AlreadyWatched as error:
+                    raise AirflowFailException(str(error)) from None
+                except StoreDown as error:
+                    self.say(f"will try again: {error}")
+                pause = hook.settings.poll_interval * POLLS_BETWEEN_TRIES
+                if self.deferrable:
+                    trigger = TimeDeltaTrigger(timedelta(seconds=pause))
+                    self.defer(trigger=trigger, method_name="execute_complete")
+                time.sleep(pause)
+
+    def _form(self, context: Context) -> dict[str, Any]:
+        """A switch that shows as off is off, whatever the saved watch has."""
+        params = context["params"]
+        switches = {name: self.options.get(name, False) for name in _SWITCHES if name in params}
+        return switches | {name: value for name, value in params.items() if value not in (None, "")}
 
     async def _begin(self, hook: TpuHook, form: dict[str, Any], holder: str) -> "Turn":
         from tpuflow.core.zones import parse_zone
@@ -139,6 +184,7 @@ class TpuBabysitSensor(TpuBaseOperator):
         super().__init__(retries=retries, **kwargs)
         self.adopt_task_id = adopt.task_id
         self.deferrable = deferrable
+        adopt.deferrable &= deferrable  # There may be no triggerer.
         self.set_upstream(adopt)
 
     def execute(self, context: Context) -> str:
@@ -147,18 +193,19 @@ class TpuBabysitSensor(TpuBaseOperator):
     def execute_complete(self, context: Context, event: dict[str, Any] | None) -> str:
         from tpuflow.engine.babysitter.turns import AlreadyWatched
 
+        self.repeat_output(event)
         watch = context["ti"].xcom_pull(task_ids=self.adopt_task_id)
         with bad_input_is_final():
             if not watch:
                 raise BadInput(f"This run has no watch. Clear {self.adopt_task_id}.")
             state = {**watch, "memory": (event or {}).get("memory", "{}")}
-            hook = TpuHook(**state["access"])
+            hook = TpuHook.from_stored(state["access"])
             try:
                 ending = asyncio.run(self._act(hook, state))
             except AlreadyWatched as error:
                 raise AirflowFailException(str(error)) from None
         if ending is None:
-            self.defer_to(TpuBabysitTrigger(state), event)
+            self.defer(trigger=TpuBabysitTrigger(state), method_name="execute_complete")
         with suppress(TryAgain):  # A retry would find no watch, and so lose the verdict.
             _turn(hook, state).give_back()
         if not ending.ok:
@@ -184,6 +231,9 @@ class TpuBabysitSensor(TpuBaseOperator):
             return Ending(True, str(ended))
         except WatchChanged:
             return None
+        except TryAgain as error:  # The trigger waits, which costs no retry.
+            self.say(f"will try again: {error}")
+            return None
 
 
 class TpuBabysitTrigger(TpuTrigger):
@@ -193,10 +243,19 @@ class TpuBabysitTrigger(TpuTrigger):
 
     async def wait_for_a_step(self) -> str:
         hook, state = await self.load_hook(), dict(self.state)
-        with suppress(TpuflowError):  # The task meets it too, and knows what to do.
-            async with _open_sitter(hook, state, self.say) as sitter:
-                await sitter.wait()
-        return str(state["memory"])
+        said = ""
+        while True:
+            try:
+                async with _open_sitter(hook, state, self.say) as sitter:
+                    await sitter.wait()
+            except TryAgain as error:
+                if str(error) != said:
+                    self.say(f"will try again: {(said := str(error))}")
+                await asyncio.sleep(hook.settings.poll_interval)
+                continue
+            except TpuflowError:
+                pass  # The task meets it too, and knows what to do.
+            return str(state["memory"])
 
     async def on_kill(self) -> None:
         """Let another babysitter in at once. A trigger that has only moved claims it again."""

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.journal import Journal
+from tpuflow.core.journal import Journal, StepEnded
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
@@ -21,11 +21,11 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.links import LINKS, console_urls
+from tpuflow.provider.release import watch_unless_marked
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
     from tpuflow.provider.plan import TpuPlanOperator
-    from tpuflow.provider.trigger import TpuTrigger
 
 
 #: A wait this short is cheaper to sit out than to defer.
@@ -51,6 +51,11 @@ async def _advance_without_haste(lease: "Lease", goal: Goal, patience: float) ->
         except TimeoutError:
             return False
     return True
+
+
+def _last_artifacts(journal: Journal) -> str:
+    kept = [event for event in journal.events if isinstance(event, StepEnded) and event.artifacts]
+    return f"the logs and outputs of {kept[-1].step} are in {kept[-1].artifacts}" if kept else ""
 
 
 @contextmanager
@@ -85,11 +90,10 @@ class TpuBaseOperator(BaseOperator):
     def say(self, text: str) -> None:
         self.log.info("%s", text)
 
-    def defer_to(self, trigger: "TpuTrigger", event: dict[str, Any] | None) -> NoReturn:
-        """Airflow overwrites the last trigger's log. After a preemption that was the only copy."""
+    def repeat_output(self, event: dict[str, Any] | None) -> None:
+        """Airflow overwrites a trigger's log at the next deferral, and Composer never shows it."""
         if output := (event or {}).get("output"):
             self.say(f"the output that came before this wake-up ended with:{output}")
-        self.defer(trigger=trigger, method_name="execute_complete")
 
 
 class TpuConnectedOperator(TpuBaseOperator):
@@ -162,6 +166,7 @@ class TpuLeaseOperator(TpuBaseOperator):
 
     def execute_complete(self, context: Context, event: dict[str, Any] | None) -> Any:
         """Every wake-up starts from the journal: the event only spares repeating log lines."""
+        self.repeat_output(event)
         ledger = Ledger.of(context["ti"], self.plan_task_id)
         with bad_input_is_final():
             plan, journal, hook = self.load(context, ledger)
@@ -172,15 +177,18 @@ class TpuLeaseOperator(TpuBaseOperator):
 
             state = self.trigger_state(context, plan, lease.journal, hook)
             state["memory"] = lease.observer.memory.model_dump_json()
-            self.defer_to(TpuLeaseTrigger(state), event)
-        return self.finish(ledger, plan, lease.progress)
+            self.defer(trigger=TpuLeaseTrigger(state), method_name="execute_complete")
+        return self.finish(context, plan, lease.progress)
 
     def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
         stored = ledger.plan()
         journal = stored and ledger.read(stored[0])
         if not (stored and journal):
-            raise BadInput(f"This run has no plan. Clear {self.plan_task_id} and what follows it.")
-        return stored[0], journal, TpuHook(**stored[1])
+            raise BadInput(
+                "This run's plan or journal is missing or damaged. "
+                f"Clear {self.plan_task_id} and what follows it."
+            )
+        return stored[0], journal, TpuHook.from_stored(stored[1])
 
     async def _pursue(
         self,
@@ -195,9 +203,11 @@ class TpuLeaseOperator(TpuBaseOperator):
         memory, save = (event or {}).get("memory", "{}"), partial(ledger.write, plan)
         async with open_lease(hook, self.say, plan, journal, memory, save) as lease:
             if event is None:
-                await self.begin(lease)
+                await self.begin(lease, ledger)
             if not self.deferrable:
-                await lease.reach(self.goal)
+                while not await lease.advance(self.goal):
+                    if not await watch_unless_marked(lease, self.goal, ledger):
+                        await lease.ask_release(at_once=True)
             elif not await _advance_without_haste(lease, self.goal, _patience(event)):
                 return lease, False
             await self._start_the_next_tasks_step(lease)
@@ -210,7 +220,7 @@ class TpuLeaseOperator(TpuBaseOperator):
             if kind and task.upstream_task_ids == {self.task_id}:
                 await lease.start_step(kind)
 
-    async def begin(self, lease: "Lease") -> None:
+    async def begin(self, lease: "Lease", ledger: Ledger) -> None:
         """Runs once in each try, before the loop."""
         if lease.progress.release_asked:
             raise BadInput(
@@ -228,12 +238,16 @@ class TpuLeaseOperator(TpuBaseOperator):
             "goal": self.goal.value,
             "access": hook.arguments,
             "task": vars(Ledger.of(context["ti"], self.task_id)),
+            "plan_task_id": self.plan_task_id,
         }
 
-    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> Any:
+    def finish(self, context: Context, plan: Plan, progress: Progress) -> Any:
         """Return the TPU's name, place and addresses, for the user's own tasks."""
+        if artifacts := _last_artifacts(progress.journal):
+            self.say(artifacts)
         if progress.ended and progress.ended.outcome is not Outcome.PASSED:
-            raise AirflowFailException(f"{progress.ended.outcome}: {progress.ended.message}")
+            ended = f"{progress.ended.outcome}: {progress.ended.message}"
+            raise AirflowFailException(f"{ended}\n{artifacts}".rstrip())
         if (hold := progress.hold) is None:
             return None
         place, workers = plan.places[hold.place], hold.ready.workers if hold.ready else ()

@@ -1,49 +1,85 @@
-"""The DAG that stands in for a suite file that cannot be read."""
+"""The tasks and DAGs that report a suite file which cannot be read, or has lost tests."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from airflow.sdk import DAG, Context
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.names import slug
 from tpuflow.provider.base import TpuBaseOperator
 from tpuflow.provider.digest import Notifier, send_digest, with_mail
+from tpuflow.provider.last_good import BROKEN_TASK, REMOVED_TASK, began_before_the_mistake
+from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.release import release_lost_leases
+from tpuflow.provider.states import has_removed_tasks
 from tpuflow.results.digest import digest
 from tpuflow.text import decode
 
 
-class BrokenSuiteOperator(TpuBaseOperator):
-    """Tells those who would have had the digest why the suite could not be read, and fails."""
-
+class _SuiteProblemOperator(TpuBaseOperator):
     def __init__(self, *, problem: str, notifiers: Sequence[Notifier] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.problem = problem
         self.notifiers = notifiers
 
+    def fail(self, context: Context, problem: str) -> NoReturn:
+        """Tell those who would have had the digest."""
+        lost = release_lost_leases(context, self.say) if "ti" in context else []
+        send_digest(digest(self.dag_id, [], [problem, *lost]), self.notifiers, context)
+        raise AirflowFailException("\n".join([problem, *lost]))
+
+
+class BrokenSuiteOperator(_SuiteProblemOperator):
+    """Says why the suite cannot be read, and fails unless the run began before that.
+
+    :param plan_ids: The plan tasks of the suite's last good version, if the DAG has them.
+    """
+
+    def __init__(self, *, plan_ids: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.plan_ids = list(plan_ids)
+
     def execute(self, context: Context) -> None:
         self.say(self.problem)
-        message = digest(self.dag_id, [], [f"The suite cannot be read. {self.problem}"])
-        send_digest(message, self.notifiers, context)
-        raise AirflowFailException(self.problem)
+        if self.plan_ids and began_before_the_mistake(Ledger.of(context["ti"], ""), self.plan_ids):
+            raise AirflowSkipException("This run began while the suite could still be read.")
+        self.fail(context, f"The suite cannot be read. {self.problem}")
 
 
-def broken_dag(
-    path: Path, problem: str, taken: Container[str], notifiers: Sequence[Notifier]
-) -> DAG:
+class RemovedTestsOperator(_SuiteProblemOperator):
+    """Releases the TPUs of the tests that an edit took out of a run, and fails that run."""
+
+    def execute(self, context: Context) -> None:
+        if len(self.dag.tasks) > 1 and not has_removed_tasks(Ledger.of(context["ti"], "")):
+            raise AirflowSkipException("This run began after the edit.")
+        self.fail(context, self.problem)
+
+
+def describe(problem: str) -> str:
+    """For the DAG's page. PostgreSQL refuses NUL, and with it every DAG of the file."""
+    return f"BROKEN: {problem}"[:1000].replace("\0", "\\0")
+
+
+def broken_dag(name: str, path: Path, problem: str, notifiers: Sequence[Notifier]) -> DAG:
     """It runs daily: a nightly that silently stopped would look like one with nothing to say."""
-    text = _beginning(path)
+    tags = {"tpuflow", "broken"}
     with DAG(
-        _free_name(path, text, taken),
-        description=f"BROKEN: {problem}"[:1000],
-        schedule="@daily",
-        catchup=False,
-        tags={"tpuflow", "broken"},
+        name, description=describe(problem), schedule="@daily", catchup=False, tags=tags
     ) as dag:
-        notifiers = with_mail(notifiers, _addresses(text))
-        BrokenSuiteOperator(task_id="suite_is_broken", problem=problem, notifiers=notifiers)
+        notifiers = with_mail(notifiers, _addresses(_beginning(path)))
+        BrokenSuiteOperator(task_id=BROKEN_TASK, problem=problem, notifiers=notifiers)
+    return dag
+
+
+def removed_dag(name: str, path: Path, notifiers: Sequence[Notifier], **dag_args: Any) -> DAG:
+    """Airflow never ends the runs of a DAG that is gone. This one stands in until they are over."""
+    problem = f"The suite {name} is no longer in {path}."
+    dag_args.update(description=problem, schedule=None)
+    with DAG(name, **dag_args) as dag:
+        RemovedTestsOperator(task_id=REMOVED_TASK, problem=problem, notifiers=notifiers)
     return dag
 
 
@@ -55,13 +91,10 @@ def _beginning(path: Path) -> str:
         return ""
 
 
-def _free_name(path: Path, text: str, taken: Container[str]) -> str:
+def apparent_name(path: Path) -> str:
     """Keep the suite's id if it can be made out, so that the DAG people watch turns red."""
-    named = re.search(r"^name: *[\"']?([\w.-]{1,200})", text, re.M | re.A)
-    name = named[1] if named else slug(path.stem) or "suite"
-    while name in taken:
-        name += "-broken"
-    return name
+    named = re.search(r"^name: *[\"']?([\w.-]{1,200})", _beginning(path), re.M | re.A)
+    return named[1] if named else slug(path.stem) or "suite"
 
 
 def _addresses(text: str) -> list[str]:

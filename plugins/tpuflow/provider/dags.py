@@ -1,20 +1,36 @@
 """Suites as DAGs."""
 
 import inspect
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pendulum
-from airflow.sdk import DAG, CronTriggerTimetable
+from airflow.sdk import DAG, CronTriggerTimetable, TriggerRule, get_parsing_context
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import Suite
-from tpuflow.provider.broken import broken_dag
+from tpuflow.provider import broken
 from tpuflow.provider.digest import Notifier, TpuDigestOperator, with_mail
 from tpuflow.provider.form import tpu_form
+from tpuflow.provider.last_good import (
+    BROKEN_TASK,
+    REMOVED_TASK,
+    LastGood,
+    SuiteFile,
+    forget,
+    recall_all,
+)
+from tpuflow.provider.ledger import group_id_of
+from tpuflow.provider.plan import TpuPlanOperator
+from tpuflow.provider.report import TpuReportOperator
+from tpuflow.provider.suite_files import Source, explain, read_folders, settle_ids
 from tpuflow.provider.task_group import TpuTest
-from tpuflow.suites import load_suite, make_suite
+from tpuflow.suites import make_suite
+
+log = logging.getLogger(__name__)
 
 #: Early enough for any backfill. Nothing catches up by itself.
 DEFAULT_START = pendulum.date(2024, 1, 1)
@@ -55,26 +71,115 @@ def suite_dag(suite: Suite, notifiers: Sequence[Notifier] = (), **dag_args: Any)
 
 def _add_digest(suite: Suite, notifiers: Sequence[Notifier]) -> None:
     if notifiers := with_mail(notifiers, suite.notify):
-        taken = any(test.name == "digest" for test in suite.tests)
-        TpuDigestOperator(task_id="digest.send" if taken else "digest", notifiers=notifiers)
+        TpuDigestOperator(task_id=_free_id("digest", suite, "send"), notifiers=notifiers)
+
+
+def _free_id(task_id: str, suite: Suite, suffix: str = "task") -> str:
+    taken = any(group_id_of(test.name) == task_id for test in suite.tests)
+    return f"{task_id}.{suffix}" if taken else task_id
 
 
 def suite_dags(*folders: Path, notifiers: Sequence[Notifier] = (), **dag_args: Any) -> list[DAG]:
     """Return a DAG for each YAML file in the folders. A broken suite breaks only its own."""
-    dags: dict[str, DAG] = {}
-    sources: dict[str, Path] = {}
-    for path in sorted(path for folder in folders for path in _suite_files(folder)):
-        try:
-            suite = load_suite(path)
-            if suite.name in dags:
-                raise BadInput(f"{path}: name: {sources[suite.name]} has this name too.")
-            dag = suite_dag(suite, notifiers, **dag_args)
-        except BadInput as error:
-            dag = broken_dag(path, str(error), dags, notifiers)
-        dags[dag.dag_id], sources[dag.dag_id] = dag, path
-    return list(dags.values())
+    sources = read_folders(folders)
+    builder = _Builder(notifiers, dag_args, _recall(sources))
+    dags = [builder.dag_of(source) for source in settle_ids(sources, builder.known)]
+    present = {dag.dag_id for dag in dags}
+    for name, last in builder.known.items():
+        # A folder that is missing as a whole is more likely unmounted than emptied.
+        is_ours = last.file.parent in folders and last.file.parent.is_dir()
+        if name in present or not is_ours:
+            continue
+        if last.running_tests_outside(None):
+            mail = with_mail(notifiers, last.suite.notify)
+            dags.append(broken.removed_dag(name, last.file, mail, **dag_args))
+        else:
+            forget(name)
+    return dags
 
 
-def _suite_files(folder: Path) -> list[Path]:
-    found = folder.glob("*")
-    return [p for p in found if p.suffix.lower() in (".yaml", ".yml") and p.name[0] not in "._"]
+def _recall(sources: list[Source]) -> dict[str, LastGood]:
+    """Every task parses the folders again, and most have no need to ask."""
+    if len({source.dag_id for source in sources if source.suite}) < len(sources):
+        return recall_all()  # Without an answer, a broken suite's runs would lose their tasks.
+    task_id = get_parsing_context().task_id
+    if task_id and not task_id.startswith((REMOVED_TASK, BROKEN_TASK)):
+        return {}
+    try:
+        return recall_all()
+    except Exception:
+        log.exception("Could not read how the suites last ran")
+        return {}
+
+
+@dataclass(frozen=True)
+class _Builder:
+    notifiers: Sequence[Notifier]
+    dag_args: dict[str, Any]
+    known: Mapping[str, LastGood]
+
+    def dag_of(self, source: Source) -> DAG:
+        problem = source.problem
+        if source.suite:
+            try:
+                return _registered(self._sound(source.path, source.suite), self.dag_args)
+            except Exception as error:
+                problem = explain(source.path, error)
+        if last := (self.known or recall_all()).get(source.dag_id):
+            try:
+                file = SuiteFile(source.path, last.suite, problem)
+                return _registered(self._on_last_good(file, problem), self.dag_args)
+            except Exception:
+                log.exception("Could not build %s as it last ran", source.dag_id)
+        return broken.broken_dag(source.dag_id, source.path, problem, self.notifiers)
+
+    def _sound(self, path: Path, suite: Suite) -> DAG:
+        dag = self._build(SuiteFile(path, suite))
+        if (last := self.known.get(suite.name)) and last.running_tests_outside(suite):
+            broken.RemovedTestsOperator(
+                dag=dag,
+                task_id=_free_id(REMOVED_TASK, suite),
+                problem=f"{path} was edited during this run, and no longer has some of its tests.",
+                notifiers=with_mail(self.notifiers, suite.notify),
+            )
+        return dag
+
+    def _on_last_good(self, file: SuiteFile, problem: str) -> DAG:
+        """Runs that have begun keep their tasks. The digest, if any, tells of new ones."""
+        tags = {"tpuflow", "broken", *file.suite.tags}
+        dag = self._build(file, description=broken.describe(problem), tags=tags)
+        broken.BrokenSuiteOperator(
+            dag=dag,
+            task_id=_free_id(BROKEN_TASK, file.suite),
+            problem=problem,
+            plan_ids=[task.task_id for task in dag.tasks if isinstance(task, TpuPlanOperator)],
+            trigger_rule=TriggerRule.ALL_DONE,
+        ).set_upstream([task for task in dag.tasks if isinstance(task, TpuReportOperator)])
+        return dag
+
+    def _build(self, file: SuiteFile, **more: Any) -> DAG:
+        arguments = {**self.dag_args, **more, "auto_register": False}
+        sample = file.suite.model_copy(update={"tests": file.suite.tests[:1]})
+        _check_storable(suite_dag(sample, self.notifiers, **arguments))
+        dag = suite_dag(file.suite, self.notifiers, **arguments)
+        for task in dag.tasks:
+            if isinstance(task, TpuPlanOperator):
+                task.suite_file = file
+        return dag
+
+
+def _check_storable(dag: DAG) -> None:
+    """What Airflow refuses later would be an import error, which stops every suite of the file."""
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    if "\0" in "".join([dag.description or "", *dag.tags]):
+        raise BadInput("the description or a tag holds a NUL character.")
+    dag.validate()
+    DagSerialization.to_dict(dag)
+
+
+def _registered(dag: DAG, dag_args: dict[str, Any]) -> DAG:
+    """Airflow takes up a DAG when its `with` block ends, even one that ends in an error."""
+    dag.auto_register = dag_args.get("auto_register", True)
+    with dag:
+        return dag

@@ -43,8 +43,21 @@ def tpu_form(tests: Sequence[str] = ()) -> dict[str, Param]:
 
 
 def read_form(dag: DAG, params: Mapping[str, Any]) -> Overrides:
+    return Overrides.parse(_fields(dag, params))
+
+
+def as_typed(dag: DAG, params: Mapping[str, Any]) -> dict[str, str]:
+    """The fields that were filled in, for filing a run whose form is refused."""
+    return {
+        name: (", ".join(map(str, value)) if isinstance(value, list) else str(value))[:200]
+        for name, value in _fields(dag, params).items()
+        if value not in (None, "", [])
+    }
+
+
+def _fields(dag: DAG, params: Mapping[str, Any]) -> dict[str, Any]:
     """A DAG's own param that happens to be called `model` or `image` overrides nothing."""
     ours = [
         name for name in dag.params if dag.params.get_param(name).schema.get("section") == SECTION
     ]
-    return Overrides.parse({name: params.get(name) for name in ours})
+    return {name: params.get(name) for name in ours}

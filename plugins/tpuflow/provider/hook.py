@@ -1,10 +1,10 @@
 """Settings, credentials and secrets, as Airflow keeps them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from airflow.sdk import BaseHook, Connection, Variable
 from airflow.sdk.exceptions import AirflowNotFoundException
@@ -43,6 +43,19 @@ class TpuHook(BaseHook):
         self.gcp_conn_id = gcp_conn_id
         self.impersonation_chain = impersonation_chain
         self.tpuflow_conn_id = tpuflow_conn_id
+
+    @classmethod
+    def from_stored(cls, arguments: Mapping[str, Any]) -> Self:
+        """Another release may have stored more arguments."""
+        known = ("gcp_conn_id", "impersonation_chain", "tpuflow_conn_id")
+        return cls(**{name: arguments[name] for name in known if name in arguments})
+
+    @classmethod
+    def loaded(cls, arguments: Mapping[str, Any]) -> Self:
+        """Like `from_stored`, having made the calls that would block an event loop."""
+        hook = cls.from_stored(arguments)
+        _ = hook.settings, hook.credentials
+        return hook
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -1,12 +1,37 @@
 """A lease's plan and journal, kept as XComs of its plan task. A stored format."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from airflow.sdk.execution_time.xcom import XCom
 
-from tpuflow.core.journal import Journal
+from tpuflow.core.journal import Ended, Journal
+from tpuflow.core.model import Stored
+from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
+from tpuflow.core.progress import Progress
+
+#: The XCom that holds the state which someone has marked the run with.
+MARKED = "marked"
+JOURNAL_PREFIX = "journal-"
+
+
+def group_id_of(test_name: str) -> str:
+    """Airflow allows no dots in the id of a task group."""
+    return test_name.replace(".", "_")
+
+
+class LeaseTasks(Stored):
+    """The ids of a lease's tasks, as the DAG had them when the plan was made."""
+
+    delete: str | None = None
+    report: str | None = None
+    #: Those that act on the TPU.
+    own: tuple[str, ...] = ()
+    #: All else that the delete waits for.
+    others: tuple[str, ...] = ()
+    depends_on_past: bool = False
 
 
 @dataclass(frozen=True)
@@ -19,48 +44,78 @@ class Ledger:
     map_index: int = -1
 
     @classmethod
-    def of(cls, ti: Any, plan_task_id: str) -> "Ledger":
+    def of(cls, ti: Any, plan_task_id: str) -> Self:
         return cls(ti.dag_id, ti.run_id, plan_task_id, -1 if ti.map_index is None else ti.map_index)
 
-    def start(self, plan: Plan, journal: Journal, access: dict[str, Any]) -> None:
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+    def start(
+        self, plan: Plan, journal: Journal, access: dict[str, Any], tasks: LeaseTasks
+    ) -> None:
         self.write(plan, journal)
-        self._set("plan", {"plan": plan.model_dump_json(), "access": access})
+        stored = {"plan": plan.model_dump_json(), "tasks": tasks.model_dump_json()}
+        self.set("plan", {**stored, "access": access})
 
     def plan(self) -> tuple[Plan, dict[str, Any]] | None:
-        """Return the plan, and the arguments of the hook that it was made with."""
-        stored = self._get("plan")
-        return stored and (Plan.model_validate_json(stored["plan"]), stored["access"])
+        """Return the plan and the arguments of its hook, unless they are missing or damaged."""
+        stored = self.get("plan")
+        try:
+            return Plan.model_validate_json(stored["plan"]), dict(stored["access"])
+        except (LookupError, TypeError, ValueError):
+            return None
+
+    def tasks(self) -> LeaseTasks:
+        """The first release did not store them, so assume the ids of a `TpuTest`."""
+        stored = self.get("plan")
+        try:
+            return LeaseTasks.model_validate_json(stored["tasks"])
+        except (LookupError, TypeError, ValueError):
+            return LeaseTasks(
+                delete=self.sibling("delete").task_id, report=self.sibling("report").task_id
+            )
+
+    def sibling(self, name: str) -> "Ledger":
+        """The XComs of another task of the same group."""
+        group, dot, _ = self.task_id.rpartition(".")
+        return self.of_task(group + dot + name)
+
+    def of_task(self, task_id: str) -> "Ledger":
+        return Ledger(self.dag_id, self.run_id, task_id, self.map_index)
 
     def read(self, plan: Plan) -> Journal | None:
-        stored = self._get(_journal_key(plan))
-        return Journal.model_validate_json(stored) if stored else None
+        stored = self.get(_journal_key(plan))
+        try:
+            return Journal.model_validate_json(stored) if stored else None
+        except ValueError:
+            return None
+
+    def for_release(self, now: float) -> tuple[Plan, Journal, dict[str, Any]] | None:
+        """Like `plan` and `read`. If the journal is lost, the TPU is looked for in every place."""
+        if (stored := self.plan()) is None:
+            return None
+        plan, access = stored
+        lost = Ended(at=now, outcome=Outcome.ERROR, message="the journal was lost or damaged")
+        journal = self.read(plan) or Journal(events=(lost,))
+        if not Progress(journal).is_whole:
+            plan = plan.model_copy(update={"rerun": True})
+        return plan, journal, access
 
     def write(self, plan: Plan, journal: Journal) -> None:
-        self._set(_journal_key(plan), journal.model_dump_json())
+        self.set(_journal_key(plan), journal.model_dump_json())
 
-    def _get(self, key: str) -> Any:
+    def marked(self) -> str | None:
+        """The state that the whole run was marked with since the plan was made."""
+        return self.get(MARKED)  # type: ignore[no-any-return]
+
+    def get(self, key: str) -> Any:
         return XCom.get_one(key=key, **vars(self))
 
-    def _set(self, key: str, value: Any) -> None:
+    def set(self, key: str, value: Any) -> None:
         XCom.set(key, value, **vars(self))
 
 
 def _journal_key(plan: Plan) -> str:
     """A task of an older generation that is still running cannot overwrite the new journal."""
-    return f"journal-{plan.generation}"
-
-
-def task_states(ledger: Ledger, task_ids: list[str]) -> dict[str, str | None]:
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-    found = RuntimeTaskInstance.get_task_states(
-        dag_id=ledger.dag_id, run_ids=[ledger.run_id], task_ids=task_ids
-    ).get(ledger.run_id, {})
-    suffix = f"_{ledger.map_index}"
-    return {name: found.get(name + suffix, found.get(name)) for name in task_ids}
-
-
-def run_state(ledger: Ledger) -> str:
-    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-    return RuntimeTaskInstance.get_dagrun_state(ledger.dag_id, ledger.run_id)
+    return f"{JOURNAL_PREFIX}{plan.generation}"

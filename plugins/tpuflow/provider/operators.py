@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.journal import Journal, Leaked
 from tpuflow.core.lifecycle import Goal
@@ -48,27 +48,35 @@ class TpuDeleteOperator(TpuTeardownOperator):
 
     def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
         """With no plan or journal, the run's identity is enough to find the TPU."""
-        stored = ledger.plan()
-        if stored is None:
-            plan, journal = self.plan_task.plan_for_cleanup(context)
-            ledger.start(plan, journal, self.plan_task.hook.arguments)
-            return plan, journal, self.plan_task.hook
-        plan, access = stored
-        if (found := ledger.read(plan)) is None:
-            return plan.model_copy(update={"rerun": True}), Journal(), TpuHook(**access)
-        return plan, found, TpuHook(**access)
+        if ledger.plan() is None:
+            self.plan_task.plan_for_cleanup(context)
+        return super().load(context, ledger)
 
-    async def begin(self, lease: "Lease") -> None:
-        await lease.ask_release()
+    async def begin(self, lease: "Lease", ledger: Ledger) -> None:
+        await lease.ask_release(
+            at_once=bool(lease.plan.budgets.keep_on_failure and ledger.marked())
+        )
 
-    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> None:
+    def finish(self, context: Context, plan: Plan, progress: Progress) -> None:
         if isinstance(progress.closed, Leaked):
             raise AirflowFailException(progress.closed.message)
-        followers = self.get_flat_relatives(upstream=False)
-        if any(isinstance(task, TpuReportOperator) for task in followers):
+        ledger, ended = Ledger.of(context["ti"], self.plan_task_id), progress.ended
+        assert ended
+        never_began = ended.outcome is Outcome.SKIPPED and not progress.ever_prepared
+        has_report = any(
+            isinstance(task, TpuReportOperator) and task.plan_task_id == self.plan_task_id
+            for task in self.get_flat_relatives(upstream=False)
+        )
+        if never_began or self.was_branched_around(ledger):
+            # One task that succeeds would give the whole group a green tick.
+            if has_report:
+                raise AirflowSkipException("The test was skipped.")
+            self.skip_test(context, "The test was skipped.")
+        if has_report:
             return
-        self.skip_if_branched_around(ledger)
         self.refuse_to_hide_a_failed_task(ledger, progress)
-        if progress.ended and progress.ended.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
-            ended = f"{progress.ended.outcome}: {progress.ended.message}"
-            raise AirflowFailException(f"The TPU is released. The job ended as {ended}")
+        if ended.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
+            raise AirflowFailException(
+                f"The TPU is released. The job ended as {ended.outcome}: {ended.message}"
+            )
+        self.refuse_to_hide_a_spoilt_run(context)

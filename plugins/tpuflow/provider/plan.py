@@ -5,36 +5,43 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import pendulum
-from airflow.sdk import Context, conf
+from airflow.sdk import Context, TriggerRule, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.errors import BadInput, TryAgain
 from tpuflow.core.images import ResolvedImage
 from tpuflow.core.journal import Ended, Journal
+from tpuflow.core.lifecycle import Goal
 from tpuflow.core.metrics import Metric
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.specs import LeaseSpec, TestSpec
 from tpuflow.core.tpu import Tpu
+from tpuflow.provider.abandoned import with_address
 from tpuflow.provider.base import (
     TpuConnectedOperator,
     TpuLeaseOperator,
     bad_input_is_final,
 )
-from tpuflow.provider.form import read_form
+from tpuflow.provider.choice import NOT_CHOSEN, follows_a_real_skip
+from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
-from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.last_good import SuiteFile
+from tpuflow.provider.ledger import LeaseTasks, Ledger, group_id_of
+from tpuflow.provider.moves import release_if_moved
+from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.suites import make_lease
-from tpuflow.suites.overrides import with_overlay
+from tpuflow.suites.overrides import Overrides, with_overlay
 
 TpuLike = Tpu | Mapping[str, Any]
+NOT_CHOSEN_REASON = "not chosen for this run"
 
 
 class TpuPlanOperator(TpuConnectedOperator):
@@ -61,6 +68,8 @@ class TpuPlanOperator(TpuConnectedOperator):
         *TpuConnectedOperator.template_fields,
     )
     template_fields_renderers: ClassVar[dict[str, str]] = {"tpu": "json", "env": "json"}
+    #: Set for the tests of a YAML suite.
+    suite_file: SuiteFile | None = None
 
     def __init__(
         self,
@@ -90,30 +99,94 @@ class TpuPlanOperator(TpuConnectedOperator):
 
     @property
     def test_name(self) -> str:
-        return self.task_id.removesuffix(".plan")
+        """The group's path, which ends in the test's name as its author spelt it."""
+        path, name = self.task_id.removesuffix(".plan"), self.test.name if self.test else ""
+        spelt = group_id_of(name)
+        return path.removesuffix(spelt) + name if path.endswith(spelt) else path
+
+    def all_plans(self) -> list["TpuPlanOperator"]:
+        return [task for task in self.dag.tasks if isinstance(task, TpuPlanOperator)]
+
+    @property
+    def trigger_rule(self) -> TriggerRule:
+        """A test that was not chosen must not skip this one, so `execute` decides on skips."""
+        return TriggerRule.NONE_FAILED if self._decides_on_skips() else self._trigger_rule
+
+    @trigger_rule.setter
+    def trigger_rule(self, rule: TriggerRule) -> None:
+        self._trigger_rule = rule
+
+    def _decides_on_skips(self) -> bool:
+        """Airflow allows the direct follower of a setup task no other rule than the default."""
+        return (
+            self._trigger_rule == TriggerRule.ALL_SUCCESS
+            and bool(self.upstream_task_ids)
+            and not any(task.is_setup for task in self.upstream_list)
+            and any(isinstance(t, TpuPlanOperator) for t in self.get_flat_relatives(upstream=True))
+        )
 
     def execute(self, context: Context) -> None:
+        self.execute_complete(context, None)
+
+    def execute_complete(self, context: Context, event: object = None) -> None:
         ledger, hook = Ledger.of(context["ti"], self.task_id), self.hook
         with bad_input_is_final():
             hook.check_settings(self.executor or conf.get("core", "executor"))
-            form = read_form(self.dag, context["params"])
-            plans = [task for task in self.dag.tasks if isinstance(task, TpuPlanOperator)]
-            form.check_tests([task.test_name for task in plans])
-            if not form.selects(self.test_name):
-                self._end_early(context, hook, Outcome.SKIPPED, "not chosen for this run")
-                raise AirflowSkipException("This test was not chosen for this run.")
+            if event is None:
+                release_lost_leases(context, self.say)
             try:
-                spec, overrides = form.apply(self._spec())
-                spec, overlaid = with_overlay(spec, hook.settings.test_overlay)
-                plan, journal = self._checked_plan(context, hook, spec, overrides | overlaid)
+                form = self._form(context)
+                if self._decides_on_skips() and follows_a_real_skip(self, ledger):
+                    self._skip(context, hook, "a task before it was skipped")
+                if self.suite_file and event is None:
+                    self.suite_file.admit(ledger, [plan.task_id for plan in self.all_plans()])
+                if not form.selects(self.test_name):
+                    ledger.set(NOT_CHOSEN, True)
+                    self._skip(context, hook, NOT_CHOSEN_REASON)
+                plan, journal = self._checked_plan(context, hook, *self._spec_of_run(form, hook))
             except (BadInput, TryAgain) as error:
                 self._end_early(context, hook, Outcome.ERROR, str(error))
                 raise
-        ledger.start(plan, journal, hook.arguments)
+        self._start(context, hook, plan, journal)
         self.say(f"{plan.name} will be {', else '.join(map(str, plan.places))}")
 
-    def execute_complete(self, context: Context, event: object = None) -> None:
-        self.execute(context)
+    def _skip(self, context: Context, hook: TpuHook, reason: str) -> NoReturn:
+        self._end_early(context, hook, Outcome.SKIPPED, reason)
+        raise AirflowSkipException(f"This test is skipped: {reason}.")
+
+    def _form(self, context: Context) -> Overrides:
+        form = read_form(self.dag, context["params"])
+        form.check_tests([plan.test_name for plan in self.all_plans()])
+        return form
+
+    def _spec_of_run(self, form: Overrides, hook: TpuHook) -> tuple[LeaseSpec, dict[str, str]]:
+        spec, overrides = form.apply(self._spec())
+        spec, overlaid = with_overlay(spec, hook.settings.test_overlay)
+        return spec, overrides | overlaid
+
+    def _start(self, context: Context, hook: TpuHook, plan: Plan, journal: Journal) -> None:
+        ledger = Ledger.of(context["ti"], self.task_id)
+        release_if_moved(context, hook, plan, self.say)
+        ledger.start(with_address(plan, ledger), journal, hook.arguments, self._task_ids())
+
+    def _task_ids(self) -> LeaseTasks:
+        tasks = self._own_tasks()
+        own = {task.task_id for task in tasks if task.acts}
+        deletes = [task for task in tasks if task.acts and task.goal is Goal.RELEASED]
+        reports = [task for task in tasks if isinstance(task, TpuReportOperator)]
+        before = deletes[0].get_flat_relatives(upstream=True) if deletes else []
+        return LeaseTasks(
+            delete=deletes[0].task_id if deletes else None,
+            report=reports[0].task_id if reports else None,
+            own=tuple(sorted(own)),
+            others=tuple(sorted({task.task_id for task in before} - own - {self.task_id})),
+            depends_on_past=any(task.depends_on_past for task in [*before, *deletes]),
+        )
+
+    def _own_tasks(self) -> list[TpuLeaseOperator]:
+        followers = self.get_flat_relatives(upstream=False)
+        tasks = [task for task in followers if isinstance(task, TpuLeaseOperator)]
+        return [task for task in tasks if task.plan_task_id == self.task_id]
 
     def _spec(self) -> LeaseSpec:
         if self.test is None:
@@ -127,8 +200,9 @@ class TpuPlanOperator(TpuConnectedOperator):
         from tpuflow.engine.planning import check_steps
 
         _ = hook.credentials
-        followers = self.get_flat_relatives(upstream=False)
-        if self.metrics and not any(isinstance(task, TpuReportOperator) for task in followers):
+        if sum(plan.test_name == self.test_name for plan in self.all_plans()) > 1:
+            raise BadInput(f"Two tests of this DAG are called {self.test_name!r}. Rename one.")
+        if self.metrics and not self._task_ids().report:
             raise BadInput(f"{self.task_id} has `metrics`, so a TpuReportOperator must judge them.")
         tasks = self._acting_tasks()
         with_steps = [task for task in tasks if isinstance(task, TpuStepOperator) and task.command]
@@ -137,7 +211,7 @@ class TpuPlanOperator(TpuConnectedOperator):
             context,
             hook,
             spec,
-            image=self._image(context, hook, spec, overrides),
+            image=self._image(context, hook, spec),
             overrides=overrides,
             awaited_steps=tuple(step.name for step in steps),
             **({"metrics": self.metrics} if self.test is None else {}),
@@ -147,9 +221,7 @@ class TpuPlanOperator(TpuConnectedOperator):
             task.check_timeout(plan)
         return plan, journal
 
-    def _image(
-        self, context: Context, hook: TpuHook, spec: LeaseSpec, overrides: dict[str, str]
-    ) -> ResolvedImage | None:
+    def _image(self, context: Context, hook: TpuHook, spec: LeaseSpec) -> ResolvedImage | None:
         """Return the run's build of the test's image, waiting for it if need be."""
         from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
 
@@ -166,21 +238,14 @@ class TpuPlanOperator(TpuConnectedOperator):
             time.sleep(pause)
         if isinstance(found, NoImage):
             outcome, stale = (Outcome.SKIPPED, False) if found.skip else (Outcome.ERROR, True)
-            self._end_early(context, hook, outcome, found.reason, stale=stale, overrides=overrides)
+            self._end_early(context, hook, outcome, found.reason, stale=stale)
             raise (AirflowSkipException if found.skip else AirflowFailException)(found.reason)
         self.say(f"Testing {found.versions['image']}, which is {found.digest}")
         return found
 
     def _acting_tasks(self) -> list[TpuLeaseOperator]:
         """Return the lease's tasks, having checked that only one can act at a time."""
-        followers = self.get_flat_relatives(upstream=False)
-        tasks = [
-            task
-            for task in followers
-            if isinstance(task, TpuLeaseOperator)
-            and task.plan_task_id == self.task_id
-            and task.acts
-        ]
+        tasks = [task for task in self._own_tasks() if task.acts]
         later = {task.task_id: task.get_flat_relative_ids() for task in tasks}
         for one, other in combinations(sorted(later), 2):
             if one not in later[other] and other not in later[one]:
@@ -211,23 +276,32 @@ class TpuPlanOperator(TpuConnectedOperator):
 
     def _bare_plan(self, context: Context, hook: TpuHook, **more: Any) -> tuple[Plan, Journal]:
         """A plan with no job: enough to find a TPU and to file a result."""
-        spec = self._spec()
-        with suppress(BadInput):  # An earlier generation's TPU is where this run's params put it.
-            spec, _ = read_form(self.dag, context["params"]).apply(spec)
-            spec, _ = with_overlay(spec, hook.settings.test_overlay)
+        # An earlier generation's TPU is where this run's params put it.
+        try:
+            spec, overrides = self._spec_of_run(self._form(context), hook)
+        except BadInput:
+            spec, overrides = self._spec(), as_typed(self.dag, context["params"])
         quarantined = isinstance(spec, TestSpec) and spec.quarantined
-        return self._plan(context, hook, LeaseSpec(tpu=spec.tpu), quarantined=quarantined, **more)
+        more = {"quarantined": quarantined, "overrides": overrides, **more}
+        return self._plan(context, hook, LeaseSpec(tpu=spec.tpu), **more)
 
     def _end_early(
         self, context: Context, hook: TpuHook, outcome: Outcome, reason: str, **more: Any
     ) -> None:
         """Leave a lease that has ended, so that the report can say why."""
         plan, journal = self._bare_plan(context, hook, **more)
-        ended = Ended(at=journal.events[0].at, outcome=outcome, message=reason)
-        ledger = Ledger.of(context["ti"], self.task_id)
-        ledger.start(plan, journal.with_event(ended), hook.arguments)
+        self._start(context, hook, plan, _ended(journal, outcome, reason))
 
-    def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
+    def plan_for_cleanup(self, context: Context) -> None:
         """For a teardown that finds no plan: look in every place that this task could have used."""
         self.render_template_fields(context)
-        return self._bare_plan(context, self.hook, rerun=True)
+        hook, ledger = self.hook, Ledger.of(context["ti"], self.task_id)
+        plan, journal = self._bare_plan(context, hook, rerun=True)
+        with suppress(BadInput):
+            if not self._form(context).selects(self.test_name):
+                journal = _ended(journal, Outcome.SKIPPED, NOT_CHOSEN_REASON)
+        ledger.start(plan, journal, hook.arguments, self._task_ids())
+
+
+def _ended(journal: Journal, outcome: Outcome, reason: str) -> Journal:
+    return journal.with_event(Ended(at=journal.events[0].at, outcome=outcome, message=reason))

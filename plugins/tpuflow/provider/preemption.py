@@ -13,11 +13,10 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator, bad_input_is_final
-from tpuflow.provider.ledger import Ledger, task_states
+from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.sensors import SENSOR_COLOR
+from tpuflow.provider.states import FINISHED, task_states
 from tpuflow.provider.trigger import TpuLeaseTrigger
-
-FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 
 
 class TpuPreemptionSensor(TpuLeaseOperator):
@@ -43,7 +42,6 @@ class TpuPreemptionSensor(TpuLeaseOperator):
             plan, journal, hook = self.load(context, ledger)
         state = {
             **self.trigger_state(context, plan, journal, hook),
-            "plan_task_id": self.plan_task_id,
             "beside": self._tasks_beside(),
         }
         trigger = TpuLossTrigger(state)
@@ -73,7 +71,7 @@ class TpuLossTrigger(TpuLeaseTrigger):
         yield TriggerEvent(await self.watch())
 
     async def watch(self) -> dict[str, Any]:
-        ledger = Ledger(**{**self.state["task"], "task_id": self.state["plan_task_id"]})
+        ledger = self.ledger
         async with self.open_lease() as lease:
             plan, losses_before = lease.plan, lease.progress.preemptions
             while True:

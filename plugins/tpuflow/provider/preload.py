@@ -16,6 +16,12 @@ MODULES = (
 )
 
 
+def listeners() -> list[object]:
+    """Only in the API server: where DAGs are parsed, any listener forbids `end_from_trigger`."""
+    is_server = "api-server" in sys.argv[1:3] or "airflow.api_fastapi.main" in sys.modules
+    return [import_module("tpuflow.provider.marking")] if is_server else []
+
+
 def preload_if_asked() -> None:
     """Opt-in, since it adds about 100 MB to processes that may seldom run a TPU task."""
     asked = os.environ.get("TPUFLOW_PRELOAD", "").lower() in ("1", "true", "yes")

@@ -44,7 +44,8 @@ class TpuReportOperator(TpuTeardownOperator):
 
         ti = context["ti"]
         ledger = Ledger.of(ti, self.plan_task_id)
-        self.skip_if_branched_around(ledger)
+        if self.was_branched_around(ledger):
+            self.skip_test(context, "The test was skipped.")
         with bad_input_is_final():
             plan, journal, hook = self.load(context, ledger)
             journal = _completed(plan, journal)
@@ -57,6 +58,9 @@ class TpuReportOperator(TpuTeardownOperator):
             raise AirflowFailException(result.summary())
         if not result.stored:
             raise TryAgain("The results database is down. The result is kept, but not yet judged.")
+        if result.outcome is Outcome.SKIPPED:
+            self.skip_test(context, f"{result.outcome}: {result.reason}")
+        self.refuse_to_hide_a_spoilt_run(context)
         if result.outcome is not Outcome.PASSED:
             raise AirflowSkipException(f"{result.outcome}: {result.reason}")
         context["outlet_events"][results_asset(self.dag_id)].extra = result.to_json()

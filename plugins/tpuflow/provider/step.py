@@ -12,6 +12,7 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.secrets import Secret
 from tpuflow.core.steps import Step
 from tpuflow.provider.base import TpuLeaseOperator
+from tpuflow.provider.ledger import Ledger
 from tpuflow.suites.tree import Problem, adopt
 from tpuflow.suites.validation import validate
 from tpuflow.workloads import resolve_files
@@ -91,7 +92,7 @@ class TpuStepOperator(TpuLeaseOperator):
                 f"its lease allows. Raise `{field}` on {self.plan_task_id}."
             )
 
-    async def begin(self, lease: "Lease") -> None:
-        await super().begin(lease)
+    async def begin(self, lease: "Lease", ledger: Ledger) -> None:
+        await super().begin(lease, ledger)
         if self.command is not None:
             lease.add_step(self.step())

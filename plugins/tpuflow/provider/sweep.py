@@ -10,12 +10,13 @@ from airflow.sdk.exceptions import AirflowException
 
 from tpuflow.core.durations import parse_duration
 from tpuflow.core.errors import BadInput
+from tpuflow.provider.abandoned import sweep_abandoned
 from tpuflow.provider.base import TpuConnectedOperator, bad_input_is_final
 from tpuflow.provider.hook import TpuHook
 
 
 class TpuSweepOperator(TpuConnectedOperator):
-    """Removes this deployment's expired and dead TPUs, and returns what it found.
+    """Removes this deployment's expired, dead and abandoned TPUs, and returns what it found.
 
     It fails if a zone did not answer or a delete was not confirmed, having done the rest.
 
@@ -52,20 +53,23 @@ class TpuSweepOperator(TpuConnectedOperator):
 
         hook = self.hook
         with bad_input_is_final():
-            dry_run = _flag("dry_run", self.only_report)
+            dry_run, projects = _flag("dry_run", self.only_report), self._projects(hook)
             sweeping = sweep(
                 hook.settings,
                 hook.credentials,
-                self._projects(hook),
+                projects,
                 lambda planned: not dry_run,
                 addresses=_flag("release_addresses", self.release_addresses),
                 timeout=self.delete_timeout,
             )
             report = asyncio.run(sweeping)
-        self.say("\n".join(map(str, report.found)) or "Nothing to sweep.")
-        if report.problems:
-            raise AirflowException("\n".join(["The sweep is incomplete.", *report.problems]))
-        return report.as_json()
+            abandoned = asyncio.run(sweep_abandoned(hook, projects, self.say, dry_run=dry_run))
+        lines = ["{status}: {name} in {zone}. {detail}".format_map(row) for row in abandoned]
+        self.say("\n".join([*map(str, report.found), *lines]) or "Nothing to sweep.")
+        stuck = [str(row["detail"]) for row in abandoned if row["status"] == "stuck"]
+        if problems := [*report.problems, *stuck]:
+            raise AirflowException("\n".join(["The sweep is incomplete.", *problems]))
+        return [*report.as_json(), *abandoned]
 
     def _projects(self, hook: TpuHook) -> Sequence[str]:
         given = self.projects or hook.project

@@ -6,8 +6,11 @@ from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import BaseOperator, TaskGroup, TriggerRule
+from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
+from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import TestSpec
+from tpuflow.provider.ledger import group_id_of
 from tpuflow.provider.operators import (
     TpuCreateQueuedResourceOperator,
     TpuDeleteOperator,
@@ -24,7 +27,7 @@ class TpuTest(TaskGroup):
 
     A task that follows the group runs only after a pass.
 
-    :param name: The test's name, and the group's id. A ready-made spec is taken as it is.
+    :param name: The test's name, or a ready-made spec. The group's id is the name with `_` for `.`.
     :param fields: The fields of a test in a suite file: `tpu`, `setup`, `run`, `files` and the
         rest. Files are relative to the DAG's file. Only the values of `env` are templated.
     :param max_tpus: How many TPUs all runs of this DAG may hold at once.
@@ -58,7 +61,13 @@ class TpuTest(TaskGroup):
         }
         # Passed as default_args, so that the DAG's own stay in force for those left unset.
         shared: Any = {**(default_args or {}), **{k: v for k, v in given.items() if v is not None}}
-        super().__init__(group_id=name if isinstance(name, str) else name.name, default_args=shared)
+        title = name if isinstance(name, str) else name.name
+        _check_spelling(title)
+        super().__init__(
+            group_id=group_id_of(title),
+            group_display_name=title if "." in title else "",
+            default_args=shared,
+        )
         if isinstance(name, str):
             spec = make_test({"name": name, **fields}, Path(self.dag.folder))
             templated = {key: value for key, value in spec.env.items() if "{" in value}
@@ -73,6 +82,16 @@ class TpuTest(TaskGroup):
         yield self.report
 
 
+def _check_spelling(name: str) -> None:
+    parent = TaskGroupContext.get_current()
+    twin = parent and parent.children.get(parent.child_id(group_id_of(name)))
+    if isinstance(twin, TpuTest) and twin.plan.test and twin.plan.test.name != name:
+        raise BadInput(
+            f"The tests {twin.plan.test.name!r} and {name!r} would both be {group_id_of(name)!r} "
+            "in Airflow, whose ids for groups have no dots. Rename one."
+        )
+
+
 def _add_tasks(plan: TpuPlanOperator) -> TpuReportOperator:
     create = TpuCreateQueuedResourceOperator(task_id="create", plan=plan)
     ready = TpuReadySensor(task_id="ready", plan=plan)
@@ -82,6 +101,6 @@ def _add_tasks(plan: TpuPlanOperator) -> TpuReportOperator:
     report = TpuReportOperator(task_id="report", plan=plan)
     # Leaves decide a run's state. This one stays a leaf whatever the user puts after the report.
     verdict = EmptyOperator(task_id="verdict").as_teardown(setups=plan, on_failure_fail_dagrun=True)
-    verdict.trigger_rule = TriggerRule.NONE_FAILED
+    verdict.trigger_rule = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
     plan >> create >> ready >> setup >> test >> delete >> report >> verdict
     return report

@@ -1,14 +1,23 @@
 """The base of the teardowns. They are a run's leaves, so they answer for the tasks before them."""
 
-from typing import Any
+import time
+from contextlib import suppress
+from typing import Any, NoReturn
 
-from airflow.sdk import TriggerRule
+from airflow.sdk import Context, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from tpuflow.core.errors import BadInput
+from tpuflow.core.journal import Journal
 from tpuflow.core.outcomes import Outcome
+from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator
-from tpuflow.provider.ledger import Ledger, task_states
+from tpuflow.provider.form import read_form
+from tpuflow.provider.hook import TpuHook
+from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.release import release_lost_leases
+from tpuflow.provider.states import task_state, task_states
 from tpuflow.provider.step import TpuStepOperator
 
 
@@ -20,14 +29,43 @@ class TpuTeardownOperator(TpuLeaseOperator):
         self.as_teardown(setups=self.plan_task, on_failure_fail_dagrun=True)
         self.trigger_rule = TriggerRule.ALL_DONE
 
-    def skip_if_branched_around(self, ledger: Ledger) -> None:
+    def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
+        if (stored := ledger.for_release(time.time())) is None:
+            return super().load(context, ledger)
+        plan, journal, access = stored
+        return plan, journal, TpuHook.from_stored(access)
+
+    def was_branched_around(self, ledger: Ledger) -> bool:
         """Marking a run failed also skips tasks, but leaves no successful branch before them."""
         before = sorted(self.plan_task.get_flat_relative_ids(upstream=True))
-        if not before or task_states(ledger, [self.plan_task_id])[self.plan_task_id] != "skipped":
-            return
+        if not before or task_state(ledger) != "skipped":
+            return False
+        plans = [plan.task_id for plan in self.plan_task.all_plans() if plan.task_id in before]
+        if any(ledger.of_task(task_id).marked() == "failed" for task_id in plans):
+            return False  # What succeeded before it was another test, and no branch.
         states = set(task_states(ledger, before).values())
-        if "success" in states and states <= {"success", "skipped"}:
-            raise AirflowSkipException("The test was skipped.")
+        return "success" in states and states <= {"success", "skipped"}
+
+    def skip_test(self, context: Context, reason: str) -> NoReturn:
+        """Airflow counts a skipped leaf as green, so fail where that would be false."""
+        ledger = Ledger.of(context["ti"], self.plan_task_id)
+        if task_state(ledger) == "upstream_failed":
+            raise AirflowFailException("A task before this test has failed.")
+        chosen: list[str] = []
+        with suppress(BadInput):
+            form = read_form(self.dag, context["params"])
+            chosen = [p.task_id for p in self.plan_task.all_plans() if p.test_name in form.tests]
+        if self.plan_task_id in chosen and set(task_states(ledger, chosen).values()) == {"skipped"}:
+            raise AirflowFailException(f"None of the tests chosen for this run has run. {reason}")
+        self.refuse_to_hide_a_spoilt_run(context)
+        raise AirflowSkipException(reason)
+
+    def refuse_to_hide_a_spoilt_run(self, context: Context) -> None:
+        """Airflow ignores removed tasks, and a mark that came when only teardowns were left."""
+        if lost := release_lost_leases(context, self.say):
+            raise AirflowFailException("\n".join(["This run has lost tests.", *lost]))
+        if Ledger.of(context["ti"], self.plan_task_id).marked() == "failed":
+            raise AirflowFailException("The run was marked failed.")
 
     def refuse_to_hide_a_failed_task(self, ledger: Ledger, progress: Progress) -> None:
         """The journal knows nothing of the user's own tasks, nor of a task that was marked.

@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING, Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from tpuflow.core.journal import Journal
+from tpuflow.core.journal import Journal, Released
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.plan import Plan
+from tpuflow.core.progress import Progress
+from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger, run_state, task_states
+from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.states import FINISHED, run_is_over, task_state, task_states
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
 
-STOPPED = {None, "failed", "skipped", "upstream_failed", "removed", "restarting"}
-ON_KILL_SECONDS = 300
+CLEARED = {None, "restarting"}
+ON_KILL_SECONDS = 1800
 #: If a task is queued again before its executor has reported the deferral, Airflow fails the try.
 SOONEST_EVENT = 3
 #: How much of the job's output an event carries back to its task.
@@ -60,9 +63,7 @@ class TpuTrigger(BaseTrigger):
         def load() -> TpuHook:
             import_module("tpuflow.provider.worlds")
             import_module(self.engine_module)
-            hook = TpuHook(**self.state["access"])
-            _ = hook.settings, hook.credentials
-            return hook
+            return TpuHook.loaded(self.state["access"])
 
         return await sync_to_async(load)()
 
@@ -79,12 +80,17 @@ class TpuTrigger(BaseTrigger):
 
 
 class TpuLeaseTrigger(TpuTrigger):
-    """Watches a lease. Its state adds `plan` and `journal` as JSON text, `goal` and `task`."""
+    """Watches a lease. Its state adds `plan`, `journal`, `goal`, `task` and `plan_task_id`."""
 
     engine_module = "tpuflow.engine.lease"
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.state['task']}>"
+
+    @property
+    def ledger(self) -> Ledger:
+        task, plan_task_id = Ledger.from_stored(self.state["task"]), self.state.get("plan_task_id")
+        return task.of_task(plan_task_id) if plan_task_id else task.sibling("plan")
 
     @asynccontextmanager
     async def open_lease(self) -> AsyncIterator["Lease"]:
@@ -99,7 +105,9 @@ class TpuLeaseTrigger(TpuTrigger):
 
     async def wait_for_a_step(self) -> str:
         async with self.open_lease() as lease:
-            await lease.watch(Goal(self.state["goal"]))
+            if not await release.watch_unless_marked(lease, Goal(self.state["goal"]), self.ledger):
+                # Here, as the task cannot wake while its DAG is paused.
+                await release.give_up(lease, self.ledger, "its run was marked as ended")
         return lease.observer.memory.model_dump_json()
 
     async def on_kill(self) -> None:
@@ -111,15 +119,45 @@ class TpuLeaseTrigger(TpuTrigger):
 
     async def _stop_if_stopped(self) -> None:
         """Airflow also kills the trigger of a healthy task when it moves, so check first."""
-        task = Ledger(**self.state["task"])
-        states = await sync_to_async(task_states)(task, [task.task_id])
-        if states[task.task_id] not in STOPPED:
+        state = await sync_to_async(task_state)(Ledger.from_stored(self.state["task"]))
+        is_delete = Goal(self.state["goal"]) is Goal.RELEASED
+        if state not in FINISHED | CLEARED or (state == "success" and not is_delete):
             return
-        run_is_over = await sync_to_async(run_state)(task) == "failed"
         async with self.open_lease() as lease:
-            if not run_is_over:
+            reason = await sync_to_async(self._why_no_delete_follows)(state, is_delete)
+            if not reason:
                 await lease.stop_step()
-                return
-            # After `dagrun_timeout` no teardown runs, so this is the last chance before expiry.
-            await lease.ask_release()
-            await lease.reach(Goal.RELEASED)
+            if not (reason or state in CLEARED):
+                pause = lease.world.settings.poll_interval * release.POLLS_FOR_THE_SCHEDULER
+                await asyncio.sleep(pause)
+                if await sync_to_async(_delete_is_overdue)(self.ledger):
+                    reason = "it was stopped, and Airflow did not start its delete task"
+            if reason and not await sync_to_async(_is_released)(self.ledger, lease.plan):
+                await release.give_up(lease, self.ledger, reason)
+
+    def _why_no_delete_follows(self, state: str | None, is_delete: bool) -> str | None:
+        ledger = self.ledger
+        if state == "removed":
+            delete = ledger.tasks().delete
+            states = task_states(ledger, filter(None, [ledger.task_id, delete]))
+            if {"removed", None} & {states[ledger.task_id], states.get(delete or "")}:
+                return release.TASKS_REMOVED
+        if run_is_over(ledger):  # After `dagrun_timeout` no teardown runs.
+            return release.RUN_OVER
+        return f"its delete task was marked {state}" if is_delete and state in FINISHED else None
+
+
+def _delete_is_overdue(ledger: Ledger) -> bool:
+    """Nothing holds it up, yet it has not started, as in a DAG that is paused."""
+    tasks = ledger.tasks()
+    if not tasks.delete:
+        return False
+    states = task_states(ledger, [ledger.task_id, tasks.delete, *tasks.own, *tasks.others])
+    not_started = states.pop(tasks.delete) in (None, "scheduled", "up_for_reschedule")
+    is_idle = set(states.values()) <= {None, *FINISHED}
+    return not_started and is_idle and states[ledger.task_id] == "success"
+
+
+def _is_released(ledger: Ledger, plan: Plan) -> bool:
+    journal = ledger.read(plan)
+    return journal is not None and isinstance(Progress(journal).closed, Released)

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from tpuflow.provider.preload import preload_if_asked
+from tpuflow.provider.preload import listeners, preload_if_asked
 from tpuflow.web.sqlite import sqlite_middleware
 
 
@@ -25,6 +25,7 @@ class LazyApp:
 
 class TpuflowPlugin(AirflowPlugin):
     name = "tpuflow"
+    listeners = listeners()
     fastapi_apps = [{"name": "tpuflow", "app": LazyApp(), "url_prefix": "/tpuflow"}]
     fastapi_root_middlewares = [{"name": "tpuflow-sqlite", "middleware": sqlite_middleware}]
     # The addresses are relative, so they hold when Airflow is served under a path.

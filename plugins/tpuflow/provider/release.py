@@ -1,0 +1,131 @@
+"""Releasing a lease whose own delete task will not do it."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowRuntimeError
+from asgiref.sync import sync_to_async
+
+from tpuflow.core.journal import Ended, Journal, Leaked, Released
+from tpuflow.core.lifecycle import Goal
+from tpuflow.core.outcomes import Outcome
+from tpuflow.core.plan import Plan
+from tpuflow.core.progress import Progress
+from tpuflow.provider.hook import TpuHook
+from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.states import has_removed_tasks, run_states
+
+if TYPE_CHECKING:
+    from tpuflow.engine.lease import Lease
+
+TASKS_REMOVED = "its tasks were removed from the DAG while it ran"
+RUN_OVER = "its run ended without releasing the TPU"
+NOT_SCHEDULED = "Airflow no longer runs its tasks: the DAG is paused, broken or gone"
+#: How many of the setting `poll_interval` the scheduler gets to start a task: a minute by default.
+POLLS_FOR_THE_SCHEDULER = 12
+
+
+async def give_up(lease: "Lease", ledger: Ledger, reason: str) -> None:
+    """End the lease, release its TPU at once, and store what its report task would have."""
+    lease.world.say(f"releasing {lease.plan.name}, as {reason}")
+    if not (lease.progress.ended or lease.progress.failure):
+        await lease.record(Ended(at=time.time(), outcome=Outcome.CANCELLED, message=reason))
+    await lease.ask_release(at_once=True)
+    await lease.reach(Goal.RELEASED)
+    try:
+        await _store_result(lease, ledger)
+    except AirflowRuntimeError as error:  # The run was deleted, or another task got there first.
+        lease.world.say(f"could not save the journal of {lease.plan.name}: {error}")
+
+
+async def _store_result(lease: "Lease", ledger: Ledger) -> None:
+    from tpuflow.results.conclude import conclude
+
+    plan, journal = lease.plan, lease.journal
+    await sync_to_async(ledger.write)(plan, journal)
+    if report := await sync_to_async(_report_without_result)(ledger, plan):
+        result = await asyncio.to_thread(conclude, lease.world.settings, plan, journal)
+        await sync_to_async(report.set)("result", result.to_json())
+
+
+def _report_without_result(ledger: Ledger, plan: Plan) -> Ledger | None:
+    """A result that says `leaked` is out of date too."""
+    stored, report = ledger.plan(), ledger.tasks().report
+    if not (report and stored and stored[0].generation == plan.generation):
+        return None
+    left = ledger.of_task(report).get("result") or {}
+    is_final = left.get("generation") == plan.generation and not left.get("leaked")
+    return None if is_final else ledger.of_task(report)
+
+
+async def release_stored(
+    ledger: Ledger, stored: tuple[Plan, Journal, Any], reason: str, say: Callable[[str], None]
+) -> str | None:
+    """From a task: `give_up` what `Ledger.for_release` returned. Return the leak, if any."""
+    from tpuflow.provider.worlds import open_lease
+
+    plan, journal, access = stored
+    hook = await sync_to_async(TpuHook.loaded)(access)
+    async with open_lease(hook, say, plan, journal, "{}") as lease:
+        if isinstance(lease.progress.closed, Released):
+            await _store_result(lease, ledger)
+        else:
+            await give_up(lease, ledger, reason)
+    closed = lease.progress.closed
+    return closed.message if isinstance(closed, Leaked) else None
+
+
+def release_lost_leases(context: Context, say: Callable[[str], None]) -> list[str]:
+    """Release the leases whose tasks this run has lost. Return why it must not pass, if so."""
+    run, began = Ledger.of(context["ti"], ""), context["dag_run"].start_date
+    if not has_removed_tasks(run):
+        return []
+    removed = [name for name, state in run_states(run).items() if state == "removed"]
+    candidates = [ledger for name in removed for ledger in _instances(run, name)]
+    leases = {each: stored for each in candidates if (stored := each.for_release(time.time()))}
+
+    async def release(ledger: Ledger) -> str | None:
+        plan, journal, _ = leases[ledger]
+        progress = Progress(journal)
+        # A run that is cleared after the edit answers only for the tests that it has now.
+        is_old = began and plan.generation / 1000 < began.timestamp()
+        excused = is_old or (progress.ended and progress.ended.outcome is Outcome.SKIPPED)
+        if excused and (progress.closed or not (progress.hold or plan.rerun)):
+            return None
+        leak = await release_stored(ledger, leases[ledger], TASKS_REMOVED, say)
+        if excused and not leak:
+            return None
+        return f"{plan.owner.test}: {TASKS_REMOVED}. {leak or 'Its TPU is released.'}"
+
+    async def release_all() -> list[str | None]:
+        return await asyncio.gather(*map(release, leases))
+
+    return [problem for problem in asyncio.run(release_all()) if problem]
+
+
+def _instances(run: Ledger, name: str) -> list[Ledger]:
+    """Airflow lists a mapped task as `ID_INDEX`, which could also be a plain id."""
+    found = [Ledger(run.dag_id, run.run_id, name)]
+    if mapped := re.fullmatch(r"(.+)_(\d{1,9})", name):
+        found.append(Ledger(run.dag_id, run.run_id, mapped[1], int(mapped[2])))
+    return found
+
+
+async def watch_unless_marked(lease: "Lease", goal: Goal, ledger: Ledger) -> bool:
+    """Like `Lease.watch`, but return False if the run is marked while its TPU is being kept."""
+    may_keep = lease.plan.budgets.keep_on_failure and not lease.progress.release_at_once
+    pause = lease.world.settings.poll_interval if may_keep and goal is Goal.RELEASED else None
+    watching = asyncio.create_task(lease.watch(goal))
+    try:
+        while not (await asyncio.wait([watching], timeout=pause))[0]:
+            if await sync_to_async(ledger.marked)():
+                return False
+        watching.result()
+        return True
+    finally:
+        watching.cancel()
+        await asyncio.wait([watching])
