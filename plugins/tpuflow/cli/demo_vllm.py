@@ -88,6 +88,7 @@ def _tell_run(story: showcase.Story, client: AirflowClient, control: Control) ->
     run = client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
     story.say("triggered the DAG vllm_nightly")
     story.follow(run, TEST)
+    client.set_paused("vllm_nightly", True)  # Without the overlay, it needs a real TPU.
     result = run.xcom(f"{TEST}.report", "result")
     if run.state() != "success":
         raise TpuflowError(f"The run failed: {result['reason'] if result else run.states()}")

@@ -129,17 +129,23 @@ def _in_new_airflow(story: Story, home: DemoHome) -> None:
     with emulated_cloud(home, **options) as (emulator, env):
         story.say("starting Airflow")
         with shipped_airflow(home.airflow, env, home.choose_port(None, story.say)) as airflow:
-            tell_run(story, airflow.client, emulator.control)
+            _tell_run(story, airflow.client, emulator.control, airflow.check_running)
 
 
 def _in_running_airflow(story: Story, home: DemoHome) -> None:
+    def check_up() -> None:
+        if not home.env_file.exists():
+            raise TpuflowError("`tpuflow up` has stopped, and with it the demo's Airflow.")
+
     control = Control(read_env_file(home.env_file)["TPUFLOW_EMULATOR_URL"])
     with closing(connect(home.airflow, home.port)) as client:
         story.say(f"using the emulator and Airflow of `tpuflow up`, at {client.url}")
-        tell_run(story, client, control)
+        _tell_run(story, client, control, check_up)
 
 
-def tell_run(story: Story, client: AirflowClient, control: Control) -> None:
+def _tell_run(
+    story: Story, client: AirflowClient, control: Control, check_airflow: Callable[[], None]
+) -> None:
     client.set_paused("jax_nightly", False)
     run = client.trigger("jax_nightly")
     story.say("triggered the DAG jax_nightly")
@@ -149,7 +155,11 @@ def tell_run(story: Story, client: AirflowClient, control: Control) -> None:
         story.catch_up(run, TEST)  # The journal has the job's start before any worker runs it.
         story.say(text, "red")
 
-    story.follow(run, TEST, lambda: tpus.preempt_once(announce))
+    def meanwhile() -> None:
+        check_airflow()
+        tpus.preempt_once(announce)
+
+    story.follow(run, TEST, meanwhile)
     show_result(run.xcom(f"{TEST}.report", "result"), run.states())
     tpus.show_that_none_is_left()
 

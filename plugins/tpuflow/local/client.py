@@ -73,7 +73,10 @@ class AirflowClient:
             except httpx.TransportError:
                 pass
             time.sleep(0.5)
-        return self._http.request(method, path, **arguments)
+        try:
+            return self._http.request(method, path, **arguments)
+        except httpx.TransportError as error:
+            raise TpuflowError(f"Airflow at {self.url} does not answer: {error}") from error
 
     def wait_for_dag(self, dag_id: str, timeout: float = 300) -> None:
         try:
