@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+from tests.support.airflow import reparse
 from tpuflow.core.errors import TpuflowError
 from tpuflow.core.names import slug
 from tpuflow.emulator import Emulator, EmulatorError
@@ -23,12 +24,34 @@ from tpuflow.local.client import DagRun, wait_until
 WORKERS = 2
 SHAPES = ["default", "ssh_first", "failed", "node_only", "suspending", "suspended", "vanish"]
 MEDDLING = ["kill triggerer", "kill scheduler", "kill task", "clear", "mark failed"]
+SUITE = """\
+name: chaos_suite
+defaults:
+  tpu: {{accelerator: v6e-1, zones: us-east5-b}}
+  run: |
+    echo start >> {shared}/suite-$NAME
+    until [ -e {shared}/go ] && [ $NAME = stays ]; do sleep 1; done
+tests:
+  - {{name: stays, env: {{NAME: stays}}}}
+  - {{name: goes, env: {{NAME: goes}}}}
+"""
+SUITE_DAGS = """\
+from pathlib import Path
+from tpuflow import suite_dags
+suite_dags(Path(__file__).parent)  # Airflow takes up each DAG by itself.
+"""
+#: The suite is broken, and later mended without one of its tests.
+EDITS = {
+    "break suite": ("tests:", "tsets:"),
+    "remove test": ("  - {name: goes, env: {NAME: goes}}\n", ""),
+}
 # Airflow's defaults take five minutes to notice a dead process.
 IMPATIENT = {
     "AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "10",
     "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "60",
     "AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT": "120",
     "AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT_CHECK_INTERVAL": "20",
+    "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
     "AIRFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG": "1000",
 }
 
@@ -64,13 +87,51 @@ class Findings:
     violations: list[str]
 
 
+class EditedSuite:
+    """One run of a YAML suite, of whose two tests only one can ever end by itself."""
+
+    def __init__(self, folder, shared):
+        self.path, self.shared = folder / "suite.yaml", shared
+        self.text, self.edits = SUITE.format(shared=shared), list(EDITS)
+        self.path.write_text(self.text)
+        (folder / "suites.py").write_text(SUITE_DAGS)
+
+    def starts(self, test):
+        notes = self.shared / f"suite-{test}"
+        return notes.read_text().count("start") if notes.exists() else 0
+
+    def edit(self):
+        """Make the next edit and return its name, unless the jobs have yet to start."""
+        if not (self.starts("stays") and self.starts("goes")):
+            return None
+        name, client = self.edits[0], self.run.client
+        self.path.write_text(self.text.replace(*EDITS[name]))
+
+        def is_shown_as_due():
+            about = client.call("GET", "/dags/chaos_suite")["description"] or ""
+            return about.startswith("BROKEN") == (name == "break suite")
+
+        reparse(client, "chaos_suite", is_shown_as_due)
+        return self.edits.pop(0)
+
+    def problems(self):
+        if self.run.state() != "failed":
+            yield f"it has lost a test, but is {self.run.state()}"
+        for test, expected in {"stays": "passed", "goes": "cancelled"}.items():
+            outcome = (self.run.xcom(f"{test}.report", "result") or {}).get("outcome")
+            if (outcome, self.starts(test)) != (expected, 1):
+                yield f"{test} is {outcome} after {self.starts(test)} starts"
+
+
 class Chaos:
-    def __init__(self, airflow, emulator, shared, seed):
+    def __init__(self, airflow, emulator, shared, suite, seed):
+        self.suite = suite
         self.airflow, self.control, self.shared = airflow, emulator.control, shared
         self.random, self.faults = random.Random(seed), Counter()
         self.subjects = []
 
     def start(self, count):
+        self.suite.run = self.airflow.client.trigger("chaos_suite", dag_run_id="edited")
         self.airflow.client.wait_for_dag("chaos")
         self.airflow.client.call("PATCH", "/dags/chaos", json={"is_paused": True})
         for index in range(count):
@@ -144,6 +205,8 @@ class Chaos:
 
         def is_over():
             nonlocal due
+            if self.suite.edits and time.monotonic() >= due and (edit := self.suite.edit()):
+                self.faults[edit] += 1
             if pending and time.monotonic() >= due:
                 with suppress(EmulatorError, TpuflowError):  # Its target went away meanwhile.
                     if self.inflict(pending[-1]):
@@ -151,9 +214,9 @@ class Chaos:
                         due = time.monotonic() + self.random.uniform(0, 2 * pause)
                     else:
                         self.random.shuffle(pending)
-            if not pending:
+            if not (pending or self.suite.edits):
                 (self.shared / "go").touch()
-            return not self.unfinished()
+            return not self.unfinished() and self.suite.run.is_over()
 
         wait_until(is_over, "every run to end", timeout, pause=1)
 
@@ -166,7 +229,7 @@ class Chaos:
         for subject in self.subjects:
             subject.result = subject.run.xcom("t.report", "result") or {"outcome": "cancelled"}
             found += [f"{subject.run.run_id}: {problem}" for problem in _problems(subject)]
-        return found
+        return [*found, *(f"the edited suite: {problem}" for problem in self.suite.problems())]
 
 
 def _problems(subject):
@@ -193,6 +256,7 @@ def run_chaos(folder, tests, faults, pause, seed, timeout):
     shared.mkdir(parents=True)
     (folder / "dags").mkdir()
     shutil.copy(Path(__file__).with_name("chaos_dag.py"), folder / "dags")
+    suite = EditedSuite(folder / "dags", shared)
     with Emulator(operation_seconds=0.5, share=[shared], seed=seed) as emulator:
         env = {
             **emulator.env,
@@ -205,7 +269,7 @@ def run_chaos(folder, tests, faults, pause, seed, timeout):
         with LocalAirflow(folder / "airflow", folder / "dags", env) as airflow:
             emulator.control.fail("*", "UNAVAILABLE", rate=0.05)
             emulator.control.fail("*", "DEADLINE_EXCEEDED", rate=0.053, after_effect=True)
-            chaos = Chaos(airflow, emulator, shared, seed)
+            chaos = Chaos(airflow, emulator, shared, suite, seed)
             chaos.start(tests)
             chaos.rage(faults, pause, timeout)
             violations = chaos.violations()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chaos.harness import MEDDLING, run_chaos
+from tests.chaos.harness import EDITS, MEDDLING, run_chaos
 
 
 @pytest.mark.timeout(1000)
@@ -9,5 +9,5 @@ def test_outcomes_match_the_workers_and_nothing_leaks_while_everything_fails(tmp
     faults = ["preempt", *MEDDLING]
     found = run_chaos(tmp_path, tests=4, faults=faults, pause=1, seed=1, timeout=900)
     assert found.violations == []
-    assert found.faults.keys() >= {*faults}
+    assert found.faults.keys() >= {*faults, *EDITS}
     assert found.faults["API errors"] > 0
