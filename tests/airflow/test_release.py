@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.airflow import PATIENCE, in_airflow, pause, wait_for_state
+from tests.support.airflow import PATIENCE, in_airflow, pause, reparse, wait_for_state
 from tpuflow.local.client import wait_until
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]
@@ -13,7 +13,9 @@ DAMAGE = {"no journal": "error", "journal": "error", "plan": "cancelled"}
 def runs(deployment):
     trigger = deployment.client.trigger
     damaged = {what: trigger("damaged", {"what": what}) for what in DAMAGE}
-    return {**damaged, "run": trigger("kept"), "delete": trigger("kept"), "job": trigger("paused")}
+    dags = {"run": "kept", "delete": "kept", "worker": "kept_in_a_worker"}
+    dags |= {"job": "paused", "renamed": "renamed"}
+    return damaged | {name: trigger(dag_id) for name, dag_id in dags.items()}
 
 
 def wait_until_released(deployment, run):
@@ -30,6 +32,14 @@ def wait_for_trigger(deployment, run, task_id, text):
         return any(text in log.read_text() for log in logs)
 
     wait_until(has_said_it, f"the trigger of {task_id}", PATIENCE, 1)
+
+
+def test_marking_the_run_ends_the_keeping_without_deferral_too(runs, deployment):
+    run = runs["worker"]
+    wait_until(lambda: "before letting go" in deployment.log(run, "delete"), "keeping", PATIENCE)
+    run.mark("failed")
+    assert run.wait(PATIENCE) == "failed"
+    assert deployment.held_by(run) == []
 
 
 @pytest.mark.parametrize(("what", "outcome"), DAMAGE.items())
@@ -59,6 +69,17 @@ def test_marking_the_run_ends_the_keeping_even_while_the_dag_is_paused(runs, dep
     wait_until_released(deployment, run)
     pause(run, False)
     assert run.wait(PATIENCE) == "failed"
+
+
+def test_a_lease_renamed_in_a_python_dag_is_released_and_its_run_fails(runs, deployment):
+    run = runs["renamed"]
+    wait_for_trigger(deployment, run, "old.job", "waiting for old.job")
+    (deployment.shared / "renamed").touch()
+    reparse(run.client, "renamed", lambda: "new.job" in run.states())
+    assert run.wait(PATIENCE) == "failed"
+    assert run.states()["new.job"] == "success"
+    assert "old: its tasks were removed" in deployment.log(run, "new.delete")
+    assert deployment.held_by(run) == []
 
 
 def test_a_clear_after_the_zone_was_edited_leaves_nothing_in_the_old_zone(runs, deployment):

@@ -1,10 +1,10 @@
-"""Leases whose records are damaged, or whose zone is edited, while they hold a TPU."""
+"""Leases whose records are damaged, or that are kept or edited, while they hold a TPU."""
 
 import os
 from pathlib import Path
 
 from airflow.providers.standard.operators.python import PythonOperator
-from airflow.sdk import DAG
+from airflow.sdk import DAG, TaskGroup
 
 from tpuflow import (
     TpuCreateQueuedResourceOperator,
@@ -49,3 +49,15 @@ with DAG("paused"):
     zone = "us-west4-b" if Path(os.environ["SHARED"], "moved").exists() else "us-west4-a"
     plan = TpuPlanOperator(task_id="plan", tpu={**TPU, "zones": zone})
     plan >> TpuJobSensor(task_id="job", command="sleep 1000") >> TpuDeleteOperator(task_id="delete")
+
+with DAG("kept_in_a_worker"):
+    plan = TpuPlanOperator(task_id="plan", tpu=TPU, keep_on_failure="1h")
+    job = TpuJobSensor(task_id="job", command="exit 1", deferrable=False)
+    plan >> job >> TpuDeleteOperator(task_id="delete", deferrable=False)
+
+with DAG("renamed"):
+    is_renamed = Path(os.environ["SHARED"], "renamed").exists()
+    with TaskGroup("new" if is_renamed else "old"):
+        plan = TpuPlanOperator(task_id="plan", tpu=TPU)
+        job = TpuJobSensor(task_id="job", command="true" if is_renamed else "sleep 1000")
+        plan >> job >> TpuDeleteOperator(task_id="delete")
