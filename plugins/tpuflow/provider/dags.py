@@ -10,7 +10,6 @@ from typing import Any
 import pendulum
 from airflow.sdk import DAG, CronTriggerTimetable, TriggerRule, get_parsing_context
 
-from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import Suite
 from tpuflow.provider import broken
 from tpuflow.provider.digest import Notifier, TpuDigestOperator, with_mail
@@ -172,8 +171,6 @@ def _check_storable(dag: DAG) -> None:
     """What Airflow refuses later would be an import error, which stops every suite of the file."""
     from airflow.serialization.serialized_objects import DagSerialization
 
-    if "\0" in "".join([dag.description or "", *dag.tags]):
-        raise BadInput("the description or a tag holds a NUL character.")
     dag.validate()
     DagSerialization.to_dict(dag)
 

@@ -55,6 +55,8 @@ class Ledger:
         self, plan: Plan, journal: Journal, access: dict[str, Any], tasks: LeaseTasks
     ) -> None:
         self.write(plan, journal)
+        if plan.budgets.keep_on_failure:  # Airflow logs an error for each look at a missing XCom.
+            self.set(MARKED, "")
         stored = {"plan": plan.model_dump_json(), "tasks": tasks.model_dump_json()}
         self.set("plan", {**stored, "access": access})
 
