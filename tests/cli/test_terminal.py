@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.fleet.helpers import ZONE, strangers_node
+from tests.fleet.helpers import OTHER_ZONE, ZONE, strangers_node
 from tpuflow.local.client import wait_until
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store
@@ -199,6 +199,8 @@ def test_a_run_that_may_be_alive_is_named_and_freed_only_by_the_command(terminal
     first.kill()
     name = holder.split()[-1].rstrip(".")
     words = [name if word == "NAME" else word for word in advice]
+    if not others:  # A wrong zone must not free the turn and leave the TPU.
+        words += ["--zone", OTHER_ZONE]
     code, said = end_of(terminal.start(*words, stdin=subprocess.DEVNULL))
     assert (code, "Pass --yes" in said) == (2, True), said
     assert end_of(terminal.start(*words, "--yes"))[0] == 0

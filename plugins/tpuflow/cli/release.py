@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpuflow.cli.common import Project
-from tpuflow.cli.naming import Zone
+from tpuflow.cli.naming import Zone, locate
 from tpuflow.cli.options import Yes, confirm
 from tpuflow.cli.orders import Order
 from tpuflow.cli.terminal import echo
@@ -42,7 +42,10 @@ def _free_slot(name: str, order: Order, yes: bool) -> bool:
         return False
     target = None
     with suppress(NoSuchTpu):
-        target = order.locate(name)
+        target = locate(order.settings, name, zone=None)  # Its run may have tried several.
+    if target is None:
+        project = order.settings.project
+        echo(f"There is no TPU {name} in {project}. For another project, pass --project.", err=True)
     what = f"Delete {target}, and free its turn" if target else f"Free the turn of {name}"
     confirm(f"{what}? Only if its run is dead.", yes)
     if target:
