@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     "pytester",
     "tests.support.airflow",
+    "tests.support.bare_airflow",
     "tests.support.emulator",
     "tests.support.leases",
     "tests.support.markers",

@@ -93,9 +93,23 @@ def test_what_airflow_refuses_breaks_only_its_own_suite(dags_of, text, cause):
     assert cause in dags["nightly"].description
 
 
+def unregistered_timetable():
+    """A DAG accepts it, and cannot be serialized then."""
+    from airflow.timetables.simple import NullTimetable
+
+    return type("Unregistered", (NullTimetable,), {})()
+
+
 def test_a_dag_that_cannot_be_serialized_is_reported_on_its_page(dags_of):
-    dags = dags_of({"a.yaml": SUITE}, params={"what": object()})
+    dags = dags_of({"a.yaml": SUITE}, schedule=unregistered_timetable())
     assert dags["nightly"].description.startswith("BROKEN")
+
+
+def test_a_task_checks_only_its_own_suite_for_what_airflow_refuses(dags_of, monkeypatch):
+    monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "nightly")
+    files = {"a.yaml": SUITE, "b.yaml": SUITE.replace("nightly", "other")}
+    dags = dags_of(files, schedule=unregistered_timetable())
+    assert [name for name, dag in dags.items() if "broken" in dag.tags] == ["nightly"]
 
 
 @pytest.mark.usefixtures("dags_of")

@@ -21,8 +21,6 @@ MAPPINGS = {
     *("changed_versions", "declared", "dimensions", "env", "labels", "metadata", "metrics"),
     *("node_fields", "offsets", "overrides", "secret_metadata", "secrets", "texts", "versions"),
 }
-#: The provider still passes these on as keyword arguments.
-MAPPINGS |= {"access", "task"}
 JSON_COLUMNS = {"tpuflow_details": ("result", "journal"), "tpuflow_documents": ("body",)}
 
 

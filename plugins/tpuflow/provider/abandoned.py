@@ -15,7 +15,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.ledger import Ledger
-from tpuflow.provider.states import FINISHED, is_paused, run_is_over, run_states
+from tpuflow.provider.states import FINISHED, NOT_STARTED, is_paused, run_is_over, run_states
 
 if TYPE_CHECKING:
     from google.cloud.tpu_v2 import Node
@@ -42,27 +42,27 @@ async def sweep_abandoned(
     """Release them, and return rows like those of `tpuflow sweep --json`."""
     suspects = {}
     for ledger, (stamp, row) in (await _list(hook, projects)).items():
-        if verdict := await sync_to_async(_judge)(ledger, stamp):
-            suspects[ledger] = stamp, row, verdict
-    if any(reason == release.NOT_SCHEDULED for *_, (reason, _) in suspects.values()):
+        if reason := await sync_to_async(_why_abandoned)(ledger, stamp):
+            suspects[ledger] = stamp, row, reason
+    if suspects:  # A worker may only be late in getting the DAG's file.
         await asyncio.sleep(hook.settings.poll_interval * release.POLLS_FOR_THE_SCHEDULER)
 
     async def settle(ledger: Ledger) -> Row | None:
-        stamp, row, verdict = suspects[ledger]
+        stamp, row, reason = suspects[ledger]
         stored = await sync_to_async(ledger.for_release)(time.time())
-        if not stored or await sync_to_async(_judge)(ledger, stamp) != verdict:
+        if not stored or await sync_to_async(_why_abandoned)(ledger, stamp) != reason:
             return None
-        status, detail = "to_delete", f"{ledger.dag_id}, {ledger.run_id}: {verdict[0]}."
+        status, detail = "to_delete", f"{ledger.dag_id}, {ledger.run_id}: {reason}."
         if not dry_run:
-            leak = await release.release_stored(ledger, stored, verdict[0], say)
+            leak = await release.release_stored(ledger, stored, reason, say)
             status, detail = ("stuck", f"{detail} {leak}") if leak else ("deleted", detail)
         return {**row, "reason": "abandoned", "status": status, "detail": detail}
 
     return [row for row in await asyncio.gather(*map(settle, suspects)) if row]
 
 
-def _judge(ledger: Ledger, stamp: Stamp) -> tuple[str, object] | None:
-    """Return why the TPU is abandoned, and the evidence, which a second look must find again."""
+def _why_abandoned(ledger: Ledger, stamp: Stamp) -> str | None:
+    """That no task is at work proves nothing: the scheduler may be slow, or the DAG edited."""
     stored, tasks = ledger.for_release(0), ledger.tasks()
     # Another Airflow may share the deployment, and a DAG without a delete means to keep its TPU.
     if not (stored and tasks.delete):
@@ -72,23 +72,24 @@ def _judge(ledger: Ledger, stamp: Stamp) -> tuple[str, object] | None:
         return None
     found = run_states(ledger)
 
-    def states(*names: str) -> set[str | None]:
-        return {found.get(f"{name}_{ledger.map_index}", found.get(name)) for name in names}
+    def state_of(name: str) -> str | None:
+        return found.get(f"{name}_{ledger.map_index}", found.get(name))
 
-    if states(ledger.task_id) == {"removed"}:
-        return release.TASKS_REMOVED, None
+    if state_of(ledger.task_id) == "removed":
+        return release.TASKS_REMOVED
     if run_is_over(ledger):
-        return release.RUN_OVER, None
-    # Our tasks are rescheduled only when a worker cannot find them in the DAG's file.
-    own = states(*tasks.own) - {"up_for_reschedule"}
+        return release.RUN_OVER
+    own = {state_of(name): name for name in tasks.own}
     others = {state for key, state in found.items() if _is_one_of(key, tasks.others)}
-    if is_paused(ledger.dag_id):
-        if not (Progress(journal).ended or "failed" in own or ledger.marked()):
-            return None  # It carries on once the DAG is unpaused.
-        own.discard("scheduled")
-    if tasks.depends_on_past or (own | others) - FINISHED - {None}:
+    # Any task that runs may be using the TPU: it could have been added since the plan was made.
+    if "running" in found.values() or (own.keys() - NOT_STARTED | others) - FINISHED - {None}:
         return None
-    return release.NOT_SCHEDULED, (own, others, len(journal.events))
+    if is_paused(ledger.dag_id):
+        has_ended = Progress(journal).ended or "failed" in own or ledger.marked()
+        return "its test has ended, and its DAG is paused" if has_ended else None
+    # Our tasks are rescheduled only when a worker cannot find them in the DAG's file.
+    missing = own.get("up_for_reschedule")
+    return missing and f"Airflow cannot find its task {missing}: the DAG's file is broken or gone"
 
 
 def _is_one_of(key: str, task_ids: Sequence[str]) -> bool:

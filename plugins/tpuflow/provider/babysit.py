@@ -205,7 +205,7 @@ class TpuBabysitSensor(TpuBaseOperator):
             except AlreadyWatched as error:
                 raise AirflowFailException(str(error)) from None
         if ending is None:
-            self.defer(trigger=TpuBabysitTrigger(state), method_name="execute_complete")
+            self.defer_to(TpuBabysitTrigger(state), event)
         with suppress(TryAgain):  # A retry would find no watch, and so lose the verdict.
             _turn(hook, state).give_back()
         if not ending.ok:

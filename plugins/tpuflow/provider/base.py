@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
@@ -26,6 +26,7 @@ from tpuflow.provider.release import watch_unless_marked
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
     from tpuflow.provider.plan import TpuPlanOperator
+    from tpuflow.provider.trigger import TpuTrigger
 
 
 #: A wait this short is cheaper to sit out than to defer.
@@ -74,6 +75,7 @@ class TpuBaseOperator(BaseOperator):
     """
 
     ui_color = "#d2e3fc"
+    _last_output = ""
 
     def __init__(
         self,
@@ -92,8 +94,13 @@ class TpuBaseOperator(BaseOperator):
 
     def repeat_output(self, event: dict[str, Any] | None) -> None:
         """Airflow overwrites a trigger's log at the next deferral, and Composer never shows it."""
-        if output := (event or {}).get("output"):
+        if (output := (event or {}).get("output")) and output != self._last_output:
+            self._last_output = output
             self.say(f"the output that came before this wake-up ended with:{output}")
+
+    def defer_to(self, trigger: "TpuTrigger", event: dict[str, Any] | None) -> NoReturn:
+        self.repeat_output(event)
+        self.defer(trigger=trigger, method_name="execute_complete")
 
 
 class TpuConnectedOperator(TpuBaseOperator):
@@ -177,8 +184,8 @@ class TpuLeaseOperator(TpuBaseOperator):
 
             state = self.trigger_state(context, plan, lease.journal, hook)
             state["memory"] = lease.observer.memory.model_dump_json()
-            self.defer(trigger=TpuLeaseTrigger(state), method_name="execute_complete")
-        return self.finish(context, plan, lease.progress)
+            self.defer_to(TpuLeaseTrigger(state), event)
+        return self.finish(ledger, plan, lease.progress)
 
     def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
         stored = ledger.plan()
@@ -203,7 +210,7 @@ class TpuLeaseOperator(TpuBaseOperator):
         memory, save = (event or {}).get("memory", "{}"), partial(ledger.write, plan)
         async with open_lease(hook, self.say, plan, journal, memory, save) as lease:
             if event is None:
-                await self.begin(lease, ledger)
+                await self.begin(lease)
             if not self.deferrable:
                 while not await lease.advance(self.goal):
                     if not await watch_unless_marked(lease, self.goal, ledger):
@@ -220,7 +227,7 @@ class TpuLeaseOperator(TpuBaseOperator):
             if kind and task.upstream_task_ids == {self.task_id}:
                 await lease.start_step(kind)
 
-    async def begin(self, lease: "Lease", ledger: Ledger) -> None:
+    async def begin(self, lease: "Lease") -> None:
         """Runs once in each try, before the loop."""
         if lease.progress.release_asked:
             raise BadInput(
@@ -241,7 +248,7 @@ class TpuLeaseOperator(TpuBaseOperator):
             "plan_task_id": self.plan_task_id,
         }
 
-    def finish(self, context: Context, plan: Plan, progress: Progress) -> Any:
+    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> Any:
         """Return the TPU's name, place and addresses, for the user's own tasks."""
         if artifacts := _last_artifacts(progress.journal):
             self.say(artifacts)

@@ -158,8 +158,10 @@ class _Builder:
 
     def _build(self, file: SuiteFile, **more: Any) -> DAG:
         arguments = {**self.dag_args, **more, "auto_register": False}
-        sample = file.suite.model_copy(update={"tests": file.suite.tests[:1]})
-        _check_storable(suite_dag(sample, self.notifiers, **arguments))
+        if get_parsing_context().dag_id in (None, file.suite.name):  # A task needs only its own.
+            # The tasks of every test are alike to Airflow, and cost the most.
+            sample = file.suite.model_copy(update={"tests": ()})
+            _check_storable(suite_dag(sample, self.notifiers, **arguments))
         dag = suite_dag(file.suite, self.notifiers, **arguments)
         for task in dag.tasks:
             if isinstance(task, TpuPlanOperator):

@@ -22,7 +22,10 @@ def tpu_form(tests: Sequence[str] = ()) -> dict[str, Param]:
         "model": ("Model", {}),
         "accelerator": ("Accelerator", {}),
         "zones": ("Zones", {"type": ["null", "array"], "items": {"type": "string"}}),
-        "tier": ("Tier", {"enum": [None, *map(str, Tier)]}),
+        "tier": (
+            "Tier",
+            {"enum": [None, *map(str, Tier)], "values_display": {"null": "Unchanged"}},
+        ),
         "image": ("Image", {}),
         "existing": ("Existing TPU", {}),
         "keep_minutes": (

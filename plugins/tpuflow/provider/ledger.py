@@ -31,7 +31,6 @@ class LeaseTasks(Stored):
     own: tuple[str, ...] = ()
     #: All else that the delete waits for.
     others: tuple[str, ...] = ()
-    depends_on_past: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,12 +51,12 @@ class Ledger:
         return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
 
     def start(
-        self, plan: Plan, journal: Journal, access: dict[str, Any], tasks: LeaseTasks
+        self, plan: Plan, journal: Journal, access: dict[str, Any], tasks: LeaseTasks | None = None
     ) -> None:
         self.write(plan, journal)
         if plan.budgets.keep_on_failure:  # Airflow logs an error for each look at a missing XCom.
             self.set(MARKED, "")
-        stored = {"plan": plan.model_dump_json(), "tasks": tasks.model_dump_json()}
+        stored = {"plan": plan.model_dump_json(), "tasks": tasks and tasks.model_dump_json()}
         self.set("plan", {**stored, "access": access})
 
     def plan(self) -> tuple[Plan, dict[str, Any]] | None:

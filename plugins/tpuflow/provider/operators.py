@@ -1,8 +1,8 @@
 """The operators that ask for a TPU, set it up and give it back."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from airflow.sdk import Context
+from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.journal import Journal, Leaked
@@ -49,34 +49,41 @@ class TpuDeleteOperator(TpuTeardownOperator):
     def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
         """With no plan or journal, the run's identity is enough to find the TPU."""
         if ledger.plan() is None:
-            self.plan_task.plan_for_cleanup(context)
+            task = self.plan_task
+            ledger.start(*task.plan_for_cleanup(context), task.hook.arguments, task.lease_tasks())
         return super().load(context, ledger)
 
-    async def begin(self, lease: "Lease", ledger: Ledger) -> None:
+    async def begin(self, lease: "Lease") -> None:
+        ledger = Ledger.of(get_current_context()["ti"], self.plan_task_id)
         await lease.ask_release(
             at_once=bool(lease.plan.budgets.keep_on_failure and ledger.marked())
         )
 
-    def finish(self, context: Context, plan: Plan, progress: Progress) -> None:
+    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> None:
         if isinstance(progress.closed, Leaked):
             raise AirflowFailException(progress.closed.message)
-        ledger, ended = Ledger.of(context["ti"], self.plan_task_id), progress.ended
+        ended = progress.ended
         assert ended
-        never_began = ended.outcome is Outcome.SKIPPED and not progress.ever_prepared
-        has_report = any(
-            isinstance(task, TpuReportOperator) and task.plan_task_id == self.plan_task_id
-            for task in self.get_flat_relatives(upstream=False)
-        )
-        if never_began or self.was_branched_around(ledger):
-            # One task that succeeds would give the whole group a green tick.
-            if has_report:
-                raise AirflowSkipException("The test was skipped.")
-            self.skip_test(context, "The test was skipped.")
-        if has_report:
+        # One task that succeeds would give the whole group a green tick.
+        if ended.outcome is Outcome.SKIPPED and not progress.ever_prepared:
+            self.skip_test(ledger)
+        self.skip_if_branched_around(ledger)
+        if self._has_report():
             return
         self.refuse_to_hide_a_failed_task(ledger, progress)
         if ended.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
             raise AirflowFailException(
                 f"The TPU is released. The job ended as {ended.outcome}: {ended.message}"
             )
-        self.refuse_to_hide_a_spoilt_run(context)
+        self.refuse_to_hide_a_spoilt_run(ledger)
+
+    def skip_test(self, ledger: Ledger, reason: str = "The test was skipped.") -> NoReturn:
+        if self._has_report():  # It answers for the run.
+            raise AirflowSkipException(reason)
+        super().skip_test(ledger, reason)
+
+    def _has_report(self) -> bool:
+        return any(
+            isinstance(task, TpuReportOperator) and task.plan_task_id == self.plan_task_id
+            for task in self.get_flat_relatives(upstream=False)
+        )

@@ -27,7 +27,7 @@ from tpuflow.provider.base import (
     TpuLeaseOperator,
     bad_input_is_final,
 )
-from tpuflow.provider.choice import NOT_CHOSEN, follows_a_real_skip
+from tpuflow.provider.choice import NOT_CHOSEN, look_upstream
 from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
@@ -56,7 +56,7 @@ class TpuPlanOperator(TpuConnectedOperator):
     :param project_id: For TPUs that name no project (templated).
     :param test: A whole test, in place of `tpu`, `metrics` and the budgets. `TpuTest` passes it.
     :param env: Added to that test's environment (templated).
-    :param deferrable: Wait for that test's image in the triggerer, not in a worker slot.
+    :param deferrable: Wait for an image or an earlier task in the triggerer, not in a worker slot.
     :param kwargs: Budgets as in a suite: `timeout`, `setup_timeout`, `queue_timeout`,
         `max_preemptions` and the rest.
     """
@@ -70,6 +70,7 @@ class TpuPlanOperator(TpuConnectedOperator):
     template_fields_renderers: ClassVar[dict[str, str]] = {"tpu": "json", "env": "json"}
     #: Set for the tests of a YAML suite.
     suite_file: SuiteFile | None = None
+    _was_deferred = False
 
     def __init__(
         self,
@@ -125,20 +126,21 @@ class TpuPlanOperator(TpuConnectedOperator):
             and any(isinstance(t, TpuPlanOperator) for t in self.get_flat_relatives(upstream=True))
         )
 
-    def execute(self, context: Context) -> None:
-        self.execute_complete(context, None)
-
     def execute_complete(self, context: Context, event: object = None) -> None:
+        self._was_deferred = True
+        self.execute(context)
+
+    def execute(self, context: Context) -> None:
         ledger, hook = Ledger.of(context["ti"], self.task_id), self.hook
         with bad_input_is_final():
             hook.check_settings(self.executor or conf.get("core", "executor"))
-            if event is None:
+            if not self._was_deferred:
                 release_lost_leases(context, self.say)
             try:
                 form = self._form(context)
-                if self._decides_on_skips() and follows_a_real_skip(self, ledger):
-                    self._skip(context, hook, "a task before it was skipped")
-                if self.suite_file and event is None:
+                if self._decides_on_skips():
+                    self._wait_for_upstream(context, hook, ledger)
+                if self.suite_file and not self._was_deferred:
                     self.suite_file.admit(ledger, [plan.task_id for plan in self.all_plans()])
                 if not form.selects(self.test_name):
                     ledger.set(NOT_CHOSEN, True)
@@ -149,6 +151,27 @@ class TpuPlanOperator(TpuConnectedOperator):
                 raise
         self._start(context, hook, plan, journal)
         self.say(f"{plan.name} will be {', else '.join(map(str, plan.places))}")
+
+    def _wait_for_upstream(self, context: Context, hook: TpuHook, ledger: Ledger) -> None:
+        while True:
+            upstream = look_upstream(self, ledger)
+            if upstream.failed:
+                raise AirflowFailException(f"{upstream.failed}, before this test, has failed.")
+            if upstream.skipped:
+                self._skip(context, hook, "a task before it was skipped")
+            if not upstream.unfinished:
+                return
+            self._pause(hook, f"{upstream.unfinished} has not finished.")
+
+    def _pause(self, hook: TpuHook, reason: str) -> None:
+        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+
+        self.say(f"Waiting. {reason}")
+        seconds = hook.settings.poll_interval * POLLS_BETWEEN_LOOKS
+        if self.deferrable:
+            trigger = TimeDeltaTrigger(timedelta(seconds=seconds))
+            self.defer(trigger=trigger, method_name="execute_complete")
+        time.sleep(seconds)
 
     def _skip(self, context: Context, hook: TpuHook, reason: str) -> NoReturn:
         self._end_early(context, hook, Outcome.SKIPPED, reason)
@@ -167,9 +190,9 @@ class TpuPlanOperator(TpuConnectedOperator):
     def _start(self, context: Context, hook: TpuHook, plan: Plan, journal: Journal) -> None:
         ledger = Ledger.of(context["ti"], self.task_id)
         release_if_moved(context, hook, plan, self.say)
-        ledger.start(with_address(plan, ledger), journal, hook.arguments, self._task_ids())
+        ledger.start(with_address(plan, ledger), journal, hook.arguments, self.lease_tasks())
 
-    def _task_ids(self) -> LeaseTasks:
+    def lease_tasks(self) -> LeaseTasks:
         tasks = self._own_tasks()
         own = {task.task_id for task in tasks if task.acts}
         deletes = [task for task in tasks if task.acts and task.goal is Goal.RELEASED]
@@ -180,7 +203,6 @@ class TpuPlanOperator(TpuConnectedOperator):
             report=reports[0].task_id if reports else None,
             own=tuple(sorted(own)),
             others=tuple(sorted({task.task_id for task in before} - own - {self.task_id})),
-            depends_on_past=any(task.depends_on_past for task in [*before, *deletes]),
         )
 
     def _own_tasks(self) -> list[TpuLeaseOperator]:
@@ -202,7 +224,7 @@ class TpuPlanOperator(TpuConnectedOperator):
         _ = hook.credentials
         if sum(plan.test_name == self.test_name for plan in self.all_plans()) > 1:
             raise BadInput(f"Two tests of this DAG are called {self.test_name!r}. Rename one.")
-        if self.metrics and not self._task_ids().report:
+        if self.metrics and not self.lease_tasks().report:
             raise BadInput(f"{self.task_id} has `metrics`, so a TpuReportOperator must judge them.")
         tasks = self._acting_tasks()
         with_steps = [task for task in tasks if isinstance(task, TpuStepOperator) and task.command]
@@ -223,19 +245,13 @@ class TpuPlanOperator(TpuConnectedOperator):
 
     def _image(self, context: Context, hook: TpuHook, spec: LeaseSpec) -> ResolvedImage | None:
         """Return the run's build of the test's image, waiting for it if need be."""
-        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
-
         from tpuflow.engine.images import NoImage, NotYet
 
         if not (isinstance(spec, TestSpec) and (image := spec.container)):
             return None
-        night, pause = self.night(context), hook.settings.poll_interval * POLLS_BETWEEN_LOOKS
+        night = self.night(context)
         while isinstance(found := resolve_for_run(image, night, context, hook), NotYet):
-            self.say(f"Waiting. {found.reason}")
-            if self.deferrable:
-                trigger = TimeDeltaTrigger(timedelta(seconds=pause))
-                self.defer(trigger=trigger, method_name="execute_complete")
-            time.sleep(pause)
+            self._pause(hook, found.reason)
         if isinstance(found, NoImage):
             outcome, stale = (Outcome.SKIPPED, False) if found.skip else (Outcome.ERROR, True)
             self._end_early(context, hook, outcome, found.reason, stale=stale)
@@ -292,15 +308,14 @@ class TpuPlanOperator(TpuConnectedOperator):
         plan, journal = self._bare_plan(context, hook, **more)
         self._start(context, hook, plan, _ended(journal, outcome, reason))
 
-    def plan_for_cleanup(self, context: Context) -> None:
+    def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
         """For a teardown that finds no plan: look in every place that this task could have used."""
         self.render_template_fields(context)
-        hook, ledger = self.hook, Ledger.of(context["ti"], self.task_id)
-        plan, journal = self._bare_plan(context, hook, rerun=True)
+        plan, journal = self._bare_plan(context, self.hook, rerun=True)
         with suppress(BadInput):
             if not self._form(context).selects(self.test_name):
                 journal = _ended(journal, Outcome.SKIPPED, NOT_CHOSEN_REASON)
-        ledger.start(plan, journal, hook.arguments, self._task_ids())
+        return plan, journal
 
 
 def _ended(journal: Journal, outcome: Outcome, reason: str) -> Journal:

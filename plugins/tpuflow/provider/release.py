@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 TASKS_REMOVED = "its tasks were removed from the DAG while it ran"
 RUN_OVER = "its run ended without releasing the TPU"
-NOT_SCHEDULED = "Airflow no longer runs its tasks: the DAG is paused, broken or gone"
 #: How many of the setting `poll_interval` the scheduler gets to start a task: a minute by default.
 POLLS_FOR_THE_SCHEDULER = 12
 

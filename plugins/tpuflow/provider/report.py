@@ -44,8 +44,7 @@ class TpuReportOperator(TpuTeardownOperator):
 
         ti = context["ti"]
         ledger = Ledger.of(ti, self.plan_task_id)
-        if self.was_branched_around(ledger):
-            self.skip_test(context, "The test was skipped.")
+        self.skip_if_branched_around(ledger)
         with bad_input_is_final():
             plan, journal, hook = self.load(context, ledger)
             journal = _completed(plan, journal)
@@ -59,8 +58,8 @@ class TpuReportOperator(TpuTeardownOperator):
         if not result.stored:
             raise TryAgain("The results database is down. The result is kept, but not yet judged.")
         if result.outcome is Outcome.SKIPPED:
-            self.skip_test(context, f"{result.outcome}: {result.reason}")
-        self.refuse_to_hide_a_spoilt_run(context)
+            self.skip_test(ledger, f"{result.outcome}: {result.reason}")
+        self.refuse_to_hide_a_spoilt_run(ledger)
         if result.outcome is not Outcome.PASSED:
             raise AirflowSkipException(f"{result.outcome}: {result.reason}")
         context["outlet_events"][results_asset(self.dag_id)].extra = result.to_json()

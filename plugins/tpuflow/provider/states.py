@@ -6,6 +6,7 @@ from typing import Any
 from tpuflow.provider.ledger import Ledger
 
 FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
+NOT_STARTED = {None, "scheduled", "up_for_reschedule"}
 #: They go into an address, whose length is limited.
 IDS_PER_CALL = 40
 

@@ -12,7 +12,6 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.secrets import Secret
 from tpuflow.core.steps import Step
 from tpuflow.provider.base import TpuLeaseOperator
-from tpuflow.provider.ledger import Ledger
 from tpuflow.suites.tree import Problem, adopt
 from tpuflow.suites.validation import validate
 from tpuflow.workloads import resolve_files
@@ -92,7 +91,7 @@ class TpuStepOperator(TpuLeaseOperator):
                 f"its lease allows. Raise `{field}` on {self.plan_task_id}."
             )
 
-    async def begin(self, lease: "Lease", ledger: Ledger) -> None:
-        await super().begin(lease, ledger)
+    async def begin(self, lease: "Lease") -> None:
+        await super().begin(lease)
         if self.command is not None:
             lease.add_step(self.step())

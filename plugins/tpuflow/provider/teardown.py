@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from airflow.sdk import Context, TriggerRule
+from airflow.sdk import Context, TriggerRule, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.errors import BadInput
@@ -35,36 +35,36 @@ class TpuTeardownOperator(TpuLeaseOperator):
         plan, journal, access = stored
         return plan, journal, TpuHook.from_stored(access)
 
-    def was_branched_around(self, ledger: Ledger) -> bool:
+    def skip_if_branched_around(self, ledger: Ledger) -> None:
         """Marking a run failed also skips tasks, but leaves no successful branch before them."""
         before = sorted(self.plan_task.get_flat_relative_ids(upstream=True))
         if not before or task_state(ledger) != "skipped":
-            return False
+            return
         plans = [plan.task_id for plan in self.plan_task.all_plans() if plan.task_id in before]
         if any(ledger.of_task(task_id).marked() == "failed" for task_id in plans):
-            return False  # What succeeded before it was another test, and no branch.
+            return  # What succeeded before it was another test, and no branch.
         states = set(task_states(ledger, before).values())
-        return "success" in states and states <= {"success", "skipped"}
+        if "success" in states and states <= {"success", "skipped"}:
+            self.skip_test(ledger)
 
-    def skip_test(self, context: Context, reason: str) -> NoReturn:
+    def skip_test(self, ledger: Ledger, reason: str = "The test was skipped.") -> NoReturn:
         """Airflow counts a skipped leaf as green, so fail where that would be false."""
-        ledger = Ledger.of(context["ti"], self.plan_task_id)
-        if task_state(ledger) == "upstream_failed":
+        if task_state(ledger) in ("failed", "upstream_failed"):
             raise AirflowFailException("A task before this test has failed.")
         chosen: list[str] = []
         with suppress(BadInput):
-            form = read_form(self.dag, context["params"])
+            form = read_form(self.dag, get_current_context()["params"])
             chosen = [p.task_id for p in self.plan_task.all_plans() if p.test_name in form.tests]
         if self.plan_task_id in chosen and set(task_states(ledger, chosen).values()) == {"skipped"}:
             raise AirflowFailException(f"None of the tests chosen for this run has run. {reason}")
-        self.refuse_to_hide_a_spoilt_run(context)
+        self.refuse_to_hide_a_spoilt_run(ledger)
         raise AirflowSkipException(reason)
 
-    def refuse_to_hide_a_spoilt_run(self, context: Context) -> None:
+    def refuse_to_hide_a_spoilt_run(self, ledger: Ledger) -> None:
         """Airflow ignores removed tasks, and a mark that came when only teardowns were left."""
-        if lost := release_lost_leases(context, self.say):
+        if lost := release_lost_leases(get_current_context(), self.say):
             raise AirflowFailException("\n".join(["This run has lost tests.", *lost]))
-        if Ledger.of(context["ti"], self.plan_task_id).marked() == "failed":
+        if ledger.marked() == "failed":
             raise AirflowFailException("The run was marked failed.")
 
     def refuse_to_hide_a_failed_task(self, ledger: Ledger, progress: Progress) -> None:

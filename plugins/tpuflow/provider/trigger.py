@@ -18,7 +18,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.ledger import Ledger
-from tpuflow.provider.states import FINISHED, run_is_over, task_state, task_states
+from tpuflow.provider.states import FINISHED, NOT_STARTED, run_is_over, task_state, task_states
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -153,7 +153,7 @@ def _delete_is_overdue(ledger: Ledger) -> bool:
     if not tasks.delete:
         return False
     states = task_states(ledger, [ledger.task_id, tasks.delete, *tasks.own, *tasks.others])
-    not_started = states.pop(tasks.delete) in (None, "scheduled", "up_for_reschedule")
+    not_started = states.pop(tasks.delete) in NOT_STARTED
     is_idle = set(states.values()) <= {None, *FINISHED}
     return not_started and is_idle and states[ledger.task_id] == "success"
 
