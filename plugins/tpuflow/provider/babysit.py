@@ -1,11 +1,9 @@
 """The babysitter in Airflow. Its spec and journal are in tpuflow's store, as for the CLI."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -118,8 +116,6 @@ class TpuAdoptOperator(TpuConnectedOperator):
         return self.execute_complete(context)
 
     def execute_complete(self, context: Context, event: object = None) -> dict[str, Any]:
-        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
-
         from tpuflow.engine.babysitter.turns import AlreadyWatched
         from tpuflow.store.database import StoreDown
 
@@ -136,10 +132,7 @@ class TpuAdoptOperator(TpuConnectedOperator):
                 except StoreDown as error:
                     self.say(f"will try again: {error}")
                 pause = hook.settings.poll_interval * POLLS_BETWEEN_TRIES
-                if self.deferrable:
-                    trigger = TimeDeltaTrigger(timedelta(seconds=pause))
-                    self.defer(trigger=trigger, method_name="execute_complete")
-                time.sleep(pause)
+                self._pause(pause, deferrable=self.deferrable)
 
     def _form(self, context: Context) -> dict[str, Any]:
         """A switch that shows as off is off, whatever the saved watch has."""

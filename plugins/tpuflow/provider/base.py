@@ -126,6 +126,15 @@ class TpuConnectedOperator(TpuBaseOperator):
         self.impersonation_chain = impersonation_chain
         self.tpuflow_conn_id = tpuflow_conn_id
 
+    def _pause(self, seconds: float, *, deferrable: bool) -> None:
+        """Sleep, or defer and go on in `execute_complete`."""
+        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+
+        if deferrable:
+            trigger = TimeDeltaTrigger(timedelta(seconds=seconds))
+            self.defer(trigger=trigger, method_name="execute_complete")
+        time.sleep(seconds)
+
     @property
     def hook(self) -> TpuHook:
         return TpuHook(self.gcp_conn_id, self.impersonation_chain, self.tpuflow_conn_id)

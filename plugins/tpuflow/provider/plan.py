@@ -1,9 +1,8 @@
 """The first task of a lease."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date
 from itertools import combinations
 from typing import Any, ClassVar, NoReturn
 
@@ -161,17 +160,11 @@ class TpuPlanOperator(TpuConnectedOperator):
                 self._skip(context, hook, "a task before it was skipped")
             if not upstream.unfinished:
                 return
-            self._pause(hook, f"{upstream.unfinished} has not finished.")
+            self._wait(hook, f"{upstream.unfinished} has not finished.")
 
-    def _pause(self, hook: TpuHook, reason: str) -> None:
-        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
-
+    def _wait(self, hook: TpuHook, reason: str) -> None:
         self.say(f"Waiting. {reason}")
-        seconds = hook.settings.poll_interval * POLLS_BETWEEN_LOOKS
-        if self.deferrable:
-            trigger = TimeDeltaTrigger(timedelta(seconds=seconds))
-            self.defer(trigger=trigger, method_name="execute_complete")
-        time.sleep(seconds)
+        self._pause(hook.settings.poll_interval * POLLS_BETWEEN_LOOKS, deferrable=self.deferrable)
 
     def _skip(self, context: Context, hook: TpuHook, reason: str) -> NoReturn:
         self._end_early(context, hook, Outcome.SKIPPED, reason)
@@ -251,7 +244,7 @@ class TpuPlanOperator(TpuConnectedOperator):
             return None
         night = self.night(context)
         while isinstance(found := resolve_for_run(image, night, context, hook), NotYet):
-            self._pause(hook, found.reason)
+            self._wait(hook, found.reason)
         if isinstance(found, NoImage):
             outcome, stale = (Outcome.SKIPPED, False) if found.skip else (Outcome.ERROR, True)
             self._end_early(context, hook, outcome, found.reason, stale=stale)
