@@ -16,6 +16,7 @@ def runs(deployment):
         "last": trigger("chain", {"tests": ["last"]}),
         "both ends": trigger("chain", {"tests": ["first", "last"]}),
         "branched around": trigger("branching", {"tests": ["b"]}),
+        "mapped": trigger("mapped", {"tests": ["b"]}),
         "accelerator": trigger("steered", {"accelerator": "v6e8"}),
         "tests": trigger("steered", {"tests": ["typo"]}),
     }
@@ -24,6 +25,12 @@ def runs(deployment):
 def test_the_last_test_of_a_chain_runs_when_it_alone_is_chosen(runs):
     assert runs["last"].wait(PATIENCE) == "success"
     assert runs["last"].xcom("last.report", "result")["outcome"] == "passed"
+
+
+def test_a_chosen_test_runs_behind_a_mapped_one_that_was_not(runs):
+    assert runs["mapped"].wait(PATIENCE) == "success"
+    states = runs["mapped"].states()
+    assert (states["each.a.report"], states["b.report"]) == ("skipped", "success")
 
 
 def test_the_grid_shows_the_tests_that_were_not_chosen_as_skipped(runs, deployment):

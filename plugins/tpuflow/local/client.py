@@ -119,13 +119,14 @@ class DagRun:
         return self.state()
 
     def tasks(self) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
+        """Of a mapped task, one instance."""
+        found: list[dict[str, Any]] = []
         while True:
             query = {"offset": len(found), "limit": 100, "order_by": "id"}
             page = self.client.call("GET", f"{self.path}/taskInstances", params=query)
-            found |= {task["task_id"]: task for task in page["task_instances"]}
+            found += page["task_instances"]
             if len(found) >= page["total_entries"] or not page["task_instances"]:
-                return found
+                return {task["task_id"]: task for task in found}
 
     def states(self) -> dict[str, str | None]:
         return {task_id: task["state"] for task_id, task in self.tasks().items()}

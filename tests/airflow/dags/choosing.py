@@ -2,7 +2,7 @@
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.python import BranchPythonOperator
-from airflow.sdk import DAG, TaskGroup
+from airflow.sdk import DAG, TaskGroup, task_group
 
 from tpuflow import TpuDeleteOperator, TpuJobSensor, TpuPlanOperator, TpuTest, tpu_form
 
@@ -21,3 +21,12 @@ with DAG("chain", params=tpu_form()):
 with DAG("branching", params=tpu_form()):
     branch = BranchPythonOperator(task_id="branch", python_callable=lambda: None)
     branch >> TpuTest("a", tpu=TPU, run="true") >> TpuTest("b", tpu=TPU, run="true")
+
+with DAG("mapped", params=tpu_form()):
+
+    @task_group
+    def each(number):
+        TpuTest("a", tpu=TPU, run="true") >> after
+
+    after = TpuTest("b", tpu=TPU, run="true", deferrable=False)
+    each.expand(number=[1, 2])
