@@ -26,7 +26,7 @@ from tpuflow.core.plan import Plan
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 

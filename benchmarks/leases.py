@@ -10,13 +10,13 @@ from pathlib import Path
 
 from google.auth.credentials import AnonymousCredentials
 
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 

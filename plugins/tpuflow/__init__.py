@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from tpuflow.core.secrets import Secret as Secret
     from tpuflow.core.tpu import Disk as Disk
     from tpuflow.core.tpu import Tpu as Tpu
-    from tpuflow.engine.fleet.api import Fleet as Fleet
     from tpuflow.provider.babysit import TpuAdoptOperator as TpuAdoptOperator
     from tpuflow.provider.babysit import TpuBabysitSensor as TpuBabysitSensor
     from tpuflow.provider.babysit import babysitter_form as babysitter_form
@@ -41,13 +40,14 @@ if TYPE_CHECKING:
     from tpuflow.provider.sensors import TpuReadySensor as TpuReadySensor
     from tpuflow.provider.sweep import TpuSweepOperator as TpuSweepOperator
     from tpuflow.provider.task_group import TpuTest as TpuTest
+    from tpuflow.tools.fleet.api import Fleet as Fleet
 
 # Loaded on first use: Airflow imports this package before its own configuration exists, and the
 # CLI must start without Airflow.
 _HOMES = {
     "BadInput": "core.errors",
     "Disk": "core.tpu",
-    "Fleet": "engine.fleet.api",
+    "Fleet": "tools.fleet.api",
     "Metric": "core.metrics",
     "Result": "core.result",
     "Secret": "core.secrets",

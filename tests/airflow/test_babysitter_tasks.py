@@ -41,7 +41,7 @@ def babysitter(**options):
 @pytest.mark.parametrize("off", [{}, {"release": None}, {"release": False}])
 async def test_a_switch_that_shows_as_off_is_off_after_a_run_with_it_on(bench, off):
     from tpuflow import TpuHook
-    from tpuflow.engine.babysitter.register import Entry
+    from tpuflow.tools.babysitter.watches import Entry
 
     await bench.cloud.request(Tpu(**ONE_WORKER).places(bench.project)[0], "mine", {}, {}, None)
     dag, adopt, _ = babysitter()

@@ -2,7 +2,7 @@ from google.auth.credentials import AnonymousCredentials
 
 from tests.support.airflow import in_airflow
 from tests.support.leases import ONE_WORKER
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
 from tpuflow.settings import Settings

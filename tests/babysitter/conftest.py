@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from tests.support.leases import PATIENCE, ZONE, until
-from tpuflow.cloud.api import location
+from tpuflow.backends.tpu_api.client import location
 from tpuflow.core.lifecycle import work
 from tpuflow.core.progress import Progress
 from tpuflow.core.tpu import Place, Tpu
-from tpuflow.engine.babysitter.beginning import Target, begin
-from tpuflow.engine.babysitter.register import Entry, watch_key
-from tpuflow.engine.babysitter.sitter import babysit
+from tpuflow.tools.babysitter.run import babysit
+from tpuflow.tools.babysitter.start import Target, begin
+from tpuflow.tools.babysitter.watches import Entry, watch_key
 
 NAME = "train"
 

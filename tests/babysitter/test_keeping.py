@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from tests.support.leases import ZONE, until
-from tpuflow.cloud.adoption import find
+from tpuflow.backends.tpu_api.adoption import find
 from tpuflow.cloud.compute import Compute
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner
-from tpuflow.engine.babysitter.ending import end_watch
-from tpuflow.engine.babysitter.turns import LAPSE, AlreadyWatched
+from tpuflow.tools.babysitter.claim import LAPSE, AlreadyWatched
+from tpuflow.tools.babysitter.stop import end_watch
 
 SPEC = {
     "runtime": "my-runtime",
@@ -176,9 +176,9 @@ async def test_a_second_babysitter_is_refused_until_the_first_one_s_claim_lapses
     nursery, monkeypatch
 ):
     await nursery.make()
-    monkeypatch.setattr("tpuflow.engine.babysitter.turns.LAPSE", -LAPSE)
+    monkeypatch.setattr("tpuflow.tools.babysitter.claim.LAPSE", -LAPSE)
     asleep = await nursery.begin(holder="a laptop")
-    monkeypatch.setattr("tpuflow.engine.babysitter.turns.LAPSE", LAPSE)
+    monkeypatch.setattr("tpuflow.tools.babysitter.claim.LAPSE", LAPSE)
     await nursery.begin(holder="a server")
     with pytest.raises(AlreadyWatched, match="a server"):
         await nursery.begin(holder="a third")

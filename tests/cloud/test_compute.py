@@ -5,8 +5,8 @@ from google.auth.credentials import AnonymousCredentials, Credentials
 from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.outcomes import FaultKind
-from tpuflow.engine.housekeeping import sweep
 from tpuflow.settings import Settings
+from tpuflow.tools.sweeper.sweep import sweep
 
 ADDRESSES = "projects/p/regions/us-east5/addresses"
 

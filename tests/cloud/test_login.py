@@ -17,12 +17,12 @@ from google.cloud import tpu_v2
 from google.oauth2.credentials import Credentials
 
 from tests.support.leases import ZONE
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.cloud.faults import CloudError
-from tpuflow.cloud.provisioner import CloudTpus
 from tpuflow.cloud.registry import access_token
 from tpuflow.cloud.rest import RestApi
 from tpuflow.core.errors import BadInput, TryAgain
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 
 GRANTED = (200, {"access_token": "fresh", "expires_in": 3600})
 EXPIRED = (400, {"error": "invalid_grant", "error_description": "Token has been expired."})

@@ -5,9 +5,9 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.tpu_v2 import Node, QueuedResource
 
 from tests.support.leases import ZONE
-from tpuflow.cloud import sightings
-from tpuflow.cloud.api import location
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api import statuses as sightings
+from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.client import location
 from tpuflow.core.tpu import Tpu
 
 

@@ -9,10 +9,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from google.oauth2.credentials import Credentials
 
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.core.names import Owner
-from tpuflow.engine.doctor import Scope, examine
 from tpuflow.results.pages.evidence import gather
+from tpuflow.tools.doctor.checks import Scope, examine
 
 ADMITTED = Credentials("admitted")
 

@@ -13,8 +13,8 @@ from tests.support.discovery import described_api
 from tests.support.leases import ZONE, until
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner
-from tpuflow.engine.doctor import FOR_IAP, NEEDED, WANTED, Scope, examine
 from tpuflow.local.airflow import outside_environment
+from tpuflow.tools.doctor.checks import FOR_IAP, NEEDED, WANTED, Scope, examine
 
 OWNER = Owner(deployment="tests", dag="doctor", run="run", test="doctor")
 GET_POLICY = "cloudresourcemanager.projects.getIamPolicy"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.leases import FOUR_WORKERS, ONE_WORKER, until
 from tpuflow.core.lifecycle import Goal
-from tpuflow.engine.runner import run_test
+from tpuflow.tools.runner.run import run_test
 
 WAIT_FOR_GO = 'echo started >> "$SHARED/starts"; until [ -e "$SHARED/go" ]; do sleep 0.1; done'
 

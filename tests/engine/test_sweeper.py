@@ -14,7 +14,7 @@ from tpuflow.cloud.compute import Compute
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
-from tpuflow.engine.sweeper import Sweeper
+from tpuflow.tools.sweeper.tpus import Sweeper
 
 PAST, FUTURE = 1_000_000_000, 4_000_000_000
 
@@ -69,7 +69,7 @@ def verdicts(found):
 async def test_only_what_is_ours_and_dead_or_expired_goes_over_pages_and_zones(
     bench, sweep, monkeypatch
 ):
-    monkeypatch.setattr("tpuflow.cloud.api.PAGE_SIZE", 2)
+    monkeypatch.setattr("tpuflow.backends.tpu_api.client.PAGE_SIZE", 2)
     bench.control.stockout(OTHER_ZONE)
     failed = {"state": "FAILED", "zones": OTHER_ZONE}
     await asyncio.gather(

@@ -20,8 +20,8 @@ from tests.fleet.helpers import (
     tpus,
 )
 from tests.support.programs import require
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.cli import listing
-from tpuflow.cloud.provisioner import CloudTpus
 
 SMALL = ("-a", "v6e-8", "-z", ZONE)
 
@@ -139,7 +139,7 @@ def test_the_watch_is_ended_before_the_tpu_is_touched(control, cli, monkeypatch,
         ended.append((which, control.calls(call)))
 
     ended = []
-    monkeypatch.setattr("tpuflow.engine.everyday.changing.end_watch", end_watch)
+    monkeypatch.setattr("tpuflow.tools.tpus.admin.end_watch", end_watch)
     strangers_node(control, "tpu")
     cli(command, "tpu", "-y")
     assert ended == [((PROJECT, ZONE, "tpu"), [])]

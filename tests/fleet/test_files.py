@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.programs import ROOT
 from tpuflow.core.errors import BadInput
-from tpuflow.core.fleet import with_index
 from tpuflow.core.zones import ZONES, expand_zone, short_zone
-from tpuflow.engine.fleet.report import HostResult, Report
-from tpuflow.suites.fleet import load_fleet
+from tpuflow.tools.fleet.file import load_fleet
+from tpuflow.tools.fleet.report import HostResult, Report
+from tpuflow.tools.fleet.spec import with_index
 
 EXAMPLE = ROOT / "include/fleets/example.yaml"
 GOOD = """\

@@ -20,7 +20,7 @@ from tests.fleet.helpers import (
     vms,
 )
 from tpuflow.core.errors import BadInput
-from tpuflow.engine.fleet.machines import NOT_OURS, Pace
+from tpuflow.tools.fleet.machines import NOT_OURS, Pace
 
 COMPUTE = f"compute/v1/projects/{PROJECT}"
 CHANGES = ("Create*", "Delete*", "Insert*", "Update*", "Set*")

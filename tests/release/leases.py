@@ -6,12 +6,12 @@ import json
 from google.auth.credentials import AnonymousCredentials
 
 from tests.support.leases import PATIENCE
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
-from tpuflow.engine.runner import run_test
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 from tpuflow.settings import Settings
+from tpuflow.tools.runner.run import run_test
 
 
 def opened(stored):

@@ -24,14 +24,14 @@ from tests.release.recording import SCRATCH
 from tests.results.making import STEADY, run_night, run_nights
 from tests.support.postgres import running_postgres
 from tests.support.programs import require
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.plan import Limit
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 from tpuflow.local.airflow import LocalAirflow
 from tpuflow.local.client import wait_until
 from tpuflow.settings import Settings

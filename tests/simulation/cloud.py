@@ -10,8 +10,8 @@ from google.rpc import code_pb2 as code
 
 from tests.simulation.scenario import ZONES
 from tests.simulation.tpus import STOCKOUT, SimulatedTpu
-from tpuflow.cloud import sightings
-from tpuflow.cloud.api import Listing, zone_of
+from tpuflow.backends.tpu_api import statuses as sightings
+from tpuflow.backends.tpu_api.client import Listing, zone_of
 from tpuflow.cloud.faults import CloudError, classify
 from tpuflow.core.observation import Phase, Sighting
 

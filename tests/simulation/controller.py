@@ -11,7 +11,7 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import Outcome
 from tpuflow.engine.lease import JournalNotSaved, Lease
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 
 #: Each task's goal, and the step that it adds to the journal.
 TASKS = {

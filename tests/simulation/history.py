@@ -16,8 +16,8 @@ from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Stamp
 from tpuflow.core.progress import Progress
-from tpuflow.engine.sweeper import Sweeper
 from tpuflow.remote import without_key
+from tpuflow.tools.sweeper.tpus import Sweeper
 
 NOTICE_SECONDS = 30
 

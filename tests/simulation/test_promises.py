@@ -6,7 +6,8 @@ from tests.simulation.history import History
 from tests.simulation.machine import explore
 from tests.simulation.referee import EXPECTED, Broken
 from tests.simulation.scenario import Scenario
-from tpuflow.core.lifecycle import removal, tenancy, work
+from tpuflow.core.lifecycle import health as tenancy
+from tpuflow.core.lifecycle import removal, work
 from tpuflow.core.observation import Phase
 
 

@@ -6,7 +6,7 @@ from google.cloud.tpu_v2 import Node
 
 from tests.simulation.scenario import ACCELERATORS, PROJECT
 from tests.simulation.workers import Machine
-from tpuflow.cloud import sightings
+from tpuflow.backends.tpu_api import statuses as sightings
 
 STOCKOUT = 'There is no more capacity in the zone "z"; you can try in another zone'
 #: Seconds until each step, then the states of the queued resource and the node. None is a 404.

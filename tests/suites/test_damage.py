@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tpuflow.core.errors import BadInput
 from tpuflow.suites import load_suite
-from tpuflow.suites.fleet import load_fleet
+from tpuflow.tools.fleet.file import load_fleet
 
 # No value holds a colon, and no key is replaced by another, so each must reach the specs.
 FLOW_SUITE = """\

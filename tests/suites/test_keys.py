@@ -3,7 +3,7 @@
 import pytest
 
 from tpuflow.core.errors import BadInput
-from tpuflow.suites.fleet import load_fleet
+from tpuflow.tools.fleet.file import load_fleet
 
 TEST = "tests:\n- {name: a, run: a, tpu: {accelerator: v6e-8, zones: us-east5-b}}\n"
 

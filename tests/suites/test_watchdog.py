@@ -10,7 +10,7 @@ from tests.support.programs import require
 from tpuflow.core.errors import BadInput
 from tpuflow.suites.assignments import read_assignments
 from tpuflow.suites.tree import Problem
-from tpuflow.suites.watchdog import load_watchdog
+from tpuflow.tools.babysitter.watchdog import load_watchdog
 
 BASE = "QR_NAME=a\nZONE=us-east5-b\nACCEL_TYPE=v6e-8\n"
 TYPICAL = """\

@@ -7,13 +7,13 @@ from datetime import date
 import pytest
 from google.auth.credentials import AnonymousCredentials
 
-from tpuflow.cloud.provisioner import CloudTpus
+from tpuflow.backends.tpu_api.backend import CloudTpus
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 from tpuflow.results.conclude import conclude
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test

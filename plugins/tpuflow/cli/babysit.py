@@ -12,9 +12,9 @@ from tpuflow.cli.terminal import Log, echo, stop_signals
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuflow.engine.babysitter.beginning import Target
-    from tpuflow.engine.babysitter.sitter import Ending
     from tpuflow.settings import Settings
+    from tpuflow.tools.babysitter.run import Ending
+    from tpuflow.tools.babysitter.start import Target
 
 _NOT_OPTIONS = {"context", "target", "zone", "project", "interval", "forget"}
 
@@ -85,7 +85,7 @@ def babysit(
     """
     import asyncio
 
-    from tpuflow.engine.babysitter.beginning import Target
+    from tpuflow.tools.babysitter.start import Target
 
     given = _given(context.params)
     if _is_a_file(target):
@@ -117,11 +117,11 @@ def _is_a_file(target: str) -> bool:
 
 
 def _forget(settings: "Settings", target: "Target", given: dict[str, Any]) -> None:
-    from tpuflow.core.babysitting import WatchOptions
-    from tpuflow.engine.babysitter.beginning import target_of
-    from tpuflow.engine.babysitter.job import read_watchdog
-    from tpuflow.engine.babysitter.register import Entry, find_watch
-    from tpuflow.engine.world import secret_from_environment
+    from tpuflow.engine.services import secret_from_environment
+    from tpuflow.tools.babysitter.job import read_watchdog
+    from tpuflow.tools.babysitter.options import WatchOptions
+    from tpuflow.tools.babysitter.start import target_of
+    from tpuflow.tools.babysitter.watches import Entry, find_watch
 
     watchdog = read_watchdog(WatchOptions().with_changes(given), secret_from_environment)
     target = target_of(settings, target, watchdog)
@@ -139,8 +139,10 @@ async def _watch(
     from contextlib import suppress
 
     from tpuflow.core.errors import TryAgain
-    from tpuflow.engine.babysitter import beginning, sitter, turns
-    from tpuflow.engine.world import World
+    from tpuflow.engine.services import World
+    from tpuflow.tools.babysitter import claim as turns
+    from tpuflow.tools.babysitter import run as sitter
+    from tpuflow.tools.babysitter import start as beginning
 
     task = asyncio.current_task()
     assert task

@@ -14,7 +14,7 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuflow.cloud.provisioner import CloudTpus
+    from tpuflow.backends.tpu_api.backend import CloudTpus
     from tpuflow.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -53,8 +53,8 @@ def _gcloud_project() -> str | None:
 
 @asynccontextmanager
 async def open_cloud(settings: "Settings") -> AsyncIterator["CloudTpus"]:
+    from tpuflow.backends.tpu_api.backend import CloudTpus
     from tpuflow.cloud.credentials import default_credentials
-    from tpuflow.cloud.provisioner import CloudTpus
 
     cloud = CloudTpus(settings, default_credentials(settings))
     try:

@@ -10,8 +10,8 @@ from tpuflow.cli.terminal import Log, stopping_as_for_ctrl_c
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuflow.engine.doctor import Finding, Scope
     from tpuflow.settings import Settings
+    from tpuflow.tools.doctor.checks import Finding, Scope
 
 
 def doctor(
@@ -35,7 +35,7 @@ def doctor(
     import asyncio
     from dataclasses import asdict
 
-    from tpuflow.engine.doctor import Scope
+    from tpuflow.tools.doctor.checks import Scope
 
     if not create and (network or subnetwork or not external_ips):
         raise BadInput("--network, --subnetwork and --no-external-ips need --create.")
@@ -56,7 +56,7 @@ async def _examine(settings: "Settings", scope: "Scope") -> "list[Finding]":
 
     from tpuflow.cloud.credentials import default_credentials
     from tpuflow.core.names import Owner
-    from tpuflow.engine.doctor import examine
+    from tpuflow.tools.doctor.checks import examine
 
     run = f"cli__{secrets.token_hex(4)}"
     owner = Owner(deployment=settings.identity()[0], dag="doctor", run=run, test="doctor")

@@ -22,8 +22,8 @@ from tpuflow.cli.options import (
 from tpuflow.cli.terminal import echo, stopping_as_for_ctrl_c
 
 if TYPE_CHECKING:
-    from tpuflow.engine.fleet.api import Fleet
-    from tpuflow.engine.fleet.report import HostResult, Report
+    from tpuflow.tools.fleet.api import Fleet
+    from tpuflow.tools.fleet.report import HostResult, Report
 
 app = typer.Typer(
     help="Drive many TPUs and VMs at once. Exits 1 if any host fails or is unknown.",
@@ -48,12 +48,12 @@ class Hosts:
     project: Project = None
 
     def open(self, user: str | None = None) -> "Fleet":
-        from tpuflow.suites.fleet import load_fleet
+        from tpuflow.tools.fleet.file import load_fleet
 
         spec = load_fleet(self.file)  # Before the slow imports, so that a mistake shows at once.
         spec = spec.model_copy(update={"project": self.project or spec.project})
 
-        from tpuflow.engine.fleet.api import Fleet
+        from tpuflow.tools.fleet.api import Fleet
 
         fleet = Fleet(spec, user=user, settings=load_settings())
         return fleet.select(self.group, count=self.count, offset=self.offset, only=self.only)
@@ -225,7 +225,7 @@ def stop(
 def _perform(
     fleet: "Fleet", action: Callable[[], "Report"], as_json: bool, bar: bool = True
 ) -> None:
-    from tpuflow.engine.fleet.report import compact
+    from tpuflow.tools.fleet.report import compact
 
     try:
         with stopping_as_for_ctrl_c(), _progress(fleet, bar):
@@ -270,7 +270,7 @@ def _print_states(fleet: "Fleet", report: "Report") -> None:
     from rich.text import Text
 
     from tpuflow.cli.listing import new_table, print_table
-    from tpuflow.engine.fleet.report import compact
+    from tpuflow.tools.fleet.report import compact
 
     alike = defaultdict(list)
     for host, result in zip(fleet.hosts, report, strict=True):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
-    from tpuflow.engine.inventory import Entry, Inventory
+    from tpuflow.backends.tpu_api.inventory import Entry, Inventory
     from tpuflow.settings import Settings
 
 NOTHING = "No TPU and no queued resource."
@@ -36,7 +36,7 @@ def list_tpus(
     as_json: Json = False,
 ) -> None:
     """List TPUs and queued resources. Exits 1 if a zone did not answer or a --tpu is absent."""
-    from tpuflow.engine.inventory import index_of, matching
+    from tpuflow.backends.tpu_api.inventory import index_of, matching
 
     inventory = fetch_inventory(load_settings(project), zone)
     chosen = {name: matching(inventory.entries, name) for name in names or ()}

@@ -9,15 +9,15 @@ from tpuflow.core.errors import TpuflowError
 from tpuflow.core.zones import ZONES, expand_zone
 
 if TYPE_CHECKING:
-    from tpuflow.engine.everyday.finding import Target
-    from tpuflow.engine.inventory import Inventory
+    from tpuflow.backends.tpu_api.inventory import Inventory
     from tpuflow.settings import Settings
+    from tpuflow.tools.tpus.find import Target
 
 
 def fetch_inventory(settings: "Settings", zone: str | None = None) -> "Inventory":
     import asyncio
 
-    from tpuflow.engine.inventory import take_inventory
+    from tpuflow.backends.tpu_api.inventory import take_inventory
 
     async def fetch(project: str) -> "Inventory":
         async with open_cloud(settings) as cloud:
@@ -29,7 +29,7 @@ def fetch_inventory(settings: "Settings", zone: str | None = None) -> "Inventory
 def locate(settings: "Settings", name: str, zone: str | None) -> "Target":
     import asyncio
 
-    from tpuflow.engine.everyday.finding import find_tpu
+    from tpuflow.tools.tpus.find import find_tpu
 
     async def find(project: str) -> "Target":
         async with open_cloud(settings) as cloud:

@@ -14,9 +14,9 @@ from tpuflow.cli.terminal import Log, echo, stopping_as_for_ctrl_c
 
 if TYPE_CHECKING:
     from tpuflow.core.tpu import Place
-    from tpuflow.engine.everyday.changing import Desk
-    from tpuflow.engine.everyday.finding import Target
     from tpuflow.settings import Settings
+    from tpuflow.tools.tpus.admin import Desk
+    from tpuflow.tools.tpus.find import Target
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Order:
         from rich.console import Console
         from rich.text import Text
 
-        from tpuflow.engine.everyday.changing import Desk
+        from tpuflow.tools.tpus.admin import Desk
 
         async def main(log: Log) -> T:
             async with open_cloud(self.settings) as cloud:

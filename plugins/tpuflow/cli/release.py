@@ -14,8 +14,8 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput, TpuflowError
 
 if TYPE_CHECKING:
-    from tpuflow.engine.everyday.changing import Desk
-    from tpuflow.engine.fleet.access import Access
+    from tpuflow.tools.tpus.access import Access
+    from tpuflow.tools.tpus.admin import Desk
 
 #: If this command dies too, its own lock is soon over.
 LOCK_SECONDS = 600
@@ -34,8 +34,8 @@ def release(
 
 
 def _free_slot(name: str, order: Order, yes: bool) -> bool:
-    from tpuflow.engine.everyday.finding import NoSuchTpu
     from tpuflow.store.database import Store
+    from tpuflow.tools.tpus.find import NoSuchTpu
 
     claims = Store.open(order.settings).claims
     if not (keys := claims.keys_held_by(name)):
@@ -57,7 +57,7 @@ def _free_slot(name: str, order: Order, yes: bool) -> bool:
 
 
 def _free_lock(name: str, order: Order, yes: bool) -> None:
-    from tpuflow.engine.everyday.entering import choose_login, enter
+    from tpuflow.tools.tpus.ssh import choose_login, enter
 
     target = order.locate(name)
     login = choose_login(order.settings, target.seen, None, for_jobs=True)

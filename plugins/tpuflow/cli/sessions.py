@@ -17,8 +17,8 @@ from tpuflow.cli.options import INTERRUPTED, DryRun, User
 from tpuflow.core.errors import BadInput, TpuflowError
 
 if TYPE_CHECKING:
-    from tpuflow.engine.everyday.finding import Target
-    from tpuflow.engine.fleet.access import Access
+    from tpuflow.tools.tpus.access import Access
+    from tpuflow.tools.tpus.find import Target
 
 Workers = Annotated[str, typer.Option("--worker", "-w", help="Such as 2, 0-3 or all.")]
 _REMOTE_PATH = re.compile(r"(?:([\w.-]+)@)?([\w.~+%-]+):(.*)", re.DOTALL)
@@ -37,7 +37,7 @@ def ssh(
     dry_run: DryRun = False,
 ) -> None:
     """Log in to a worker with OpenSSH, or run a command on several."""
-    from tpuflow.engine.everyday.entering import hand_over, need_program
+    from tpuflow.tools.tpus.ssh import hand_over, need_program
 
     account, _, name = name.rpartition("@")
     extra = [word for flag in flags or () for word in _words(flag)]
@@ -66,7 +66,7 @@ def scp(
     dry_run: DryRun = False,
 ) -> None:
     """Copy files to or from a TPU. From several workers, they go to TARGET/worker-N/."""
-    from tpuflow.engine.everyday.entering import hand_over, need_program
+    from tpuflow.tools.tpus.ssh import hand_over, need_program
 
     remote = [_REMOTE_PATH.fullmatch(path) for path in paths]
     tpus = {found.group(1, 2) for found in remote if found}
@@ -102,7 +102,7 @@ def logs(
     """Show the log of the newest job on a TPU, or else of its startup script."""
     import asyncio
 
-    from tpuflow.engine.fleet.jobs import watch
+    from tpuflow.tools.fleet.jobs import watch
 
     entered = _enter(name, zone, project, user, workers, for_jobs=True)
     assert entered
@@ -174,7 +174,7 @@ def _enter(
 ) -> "tuple[Target, Access] | None":
     import asyncio
 
-    from tpuflow.engine.everyday.entering import choose_login, enter
+    from tpuflow.tools.tpus.ssh import choose_login, enter
 
     settings = load_settings(project)
     target = locate(settings, name, zone)
@@ -198,9 +198,9 @@ def _run_on_all(target: "Target", access: "Access", command: str) -> bool:
     """Return whether any worker failed."""
     import asyncio
 
-    from tpuflow.engine.fleet.actions import run_task
-    from tpuflow.engine.fleet.report import HostResult, Report
-    from tpuflow.engine.fleet.shell import Task, command_line
+    from tpuflow.tools.fleet.actions import run_task
+    from tpuflow.tools.fleet.report import HostResult, Report
+    from tpuflow.tools.fleet.shell import Task, command_line
 
     answers = asyncio.run(run_task(access, Task(command, command_line(command)), {}, None))
     about = {"name": target.name, "index": 0, "zone": target.place.zone}

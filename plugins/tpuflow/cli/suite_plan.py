@@ -18,7 +18,7 @@ from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.specs import LeaseSpec, Suite, TestSpec
 from tpuflow.engine.images import ImageResolver, RunKind
 from tpuflow.engine.planning import check_steps, plan_lease
-from tpuflow.engine.world import secret_from_environment
+from tpuflow.engine.services import secret_from_environment
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 from tpuflow.suites.changes import Changes

@@ -11,12 +11,12 @@ from tpuflow.cli.terminal import Log, stop_signals
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
-from tpuflow.engine.run_records import Record, RunRecords
-from tpuflow.engine.runner import run_test
-from tpuflow.engine.trouble import describe
-from tpuflow.engine.world import World
+from tpuflow.engine.errors import describe
+from tpuflow.engine.services import World
 from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.settings import Settings
+from tpuflow.tools.runner.records import Record, RunRecords
+from tpuflow.tools.runner.run import run_test
 
 #: Open files for the API, the database and Python itself; and for each worker, tunnel included.
 FILES_IN_ANY_CASE, FILES_PER_WORKER = 40, 4

@@ -8,7 +8,7 @@ from tpuflow.cli.common import Json, load_settings, need_project, print_json
 from tpuflow.cli.options import DryRun, Yes
 
 if TYPE_CHECKING:
-    from tpuflow.engine.housekeeping import Report
+    from tpuflow.tools.sweeper.sweep import Report
 
 Projects = Annotated[
     list[str] | None,
@@ -32,7 +32,7 @@ def sweep(
 
     from tpuflow.cloud.credentials import default_credentials
     from tpuflow.core.durations import parse_duration
-    from tpuflow.engine import housekeeping
+    from tpuflow.tools.sweeper import sweep as housekeeping
 
     seconds, settings = parse_duration(timeout), load_settings()
     report = asyncio.run(
@@ -57,7 +57,7 @@ def sweep(
 
 
 def _approve(planned: "Report", *, ask: bool) -> bool:
-    from tpuflow.engine.sweeper import Status
+    from tpuflow.tools.sweeper.tpus import Status
 
     typer.echo("\n".join(map(str, planned.having(Status.TO_DELETE))), err=True)
     return not ask or typer.confirm("Delete these? (--yes skips this)", abort=True, err=True)

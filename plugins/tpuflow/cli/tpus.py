@@ -53,8 +53,8 @@ def create(
 ) -> None:
     """Create a TPU, and wait until it is ready."""
     from tpuflow.core.durations import parse_duration
-    from tpuflow.engine.everyday.finding import choose_name
-    from tpuflow.engine.fleet.shell import read_script
+    from tpuflow.tools.fleet.shell import read_script
+    from tpuflow.tools.tpus.find import choose_name
 
     lifetime = parse_duration(expires) if expires else None
     script = {"startup-script": read_script(startup_script)} if startup_script else {}
@@ -83,8 +83,8 @@ def create(
 @grouped
 def delete(name: Name, order: Order, yes: Yes = False) -> None:
     """Delete a TPU and its queued resource. A babysitter's watch and job are ended first."""
-    from tpuflow.engine.everyday.finding import NoSuchTpu
-    from tpuflow.engine.everyday.recreating import Blueprint
+    from tpuflow.tools.tpus.find import NoSuchTpu
+    from tpuflow.tools.tpus.recreate import Blueprint
 
     try:
         target = order.locate(name)
@@ -119,7 +119,7 @@ def start(name: Name, order: Order) -> None:
 @grouped
 def stop(name: Name, order: Order, yes: Yes = False) -> None:
     """Stop a TPU, keeping its disk. A babysitter's watch and job are ended first."""
-    from tpuflow.engine.everyday.changing import check_can_stop
+    from tpuflow.tools.tpus.admin import check_can_stop
 
     target = order.locate(name)
     if target.seen.detail == "STOPPED":
@@ -165,7 +165,7 @@ def reimage(
 
 
 def _watch_of(name: str, order: Order) -> str | None:
-    from tpuflow.engine.babysitter.register import find_watch
+    from tpuflow.tools.babysitter.watches import find_watch
 
     try:
         return find_watch(order.settings, need_project(order.settings), order.zone, name)
@@ -195,8 +195,8 @@ def _recreate(
     retry: float | None = None,
 ) -> bool:
     """Return whether it was made again."""
-    from tpuflow.engine.everyday import recreating
-    from tpuflow.engine.everyday.finding import NoSuchTpu
+    from tpuflow.tools.tpus import recreate as recreating
+    from tpuflow.tools.tpus.find import NoSuchTpu
 
     try:
         found = order.locate(name)

@@ -13,8 +13,8 @@ from tpuflow.core.lifecycle import actions as a
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Run
+from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.observer import Observer
-from tpuflow.engine.trouble import as_try_again
 from tpuflow.remote import (
     Crew,
     LeaseKey,

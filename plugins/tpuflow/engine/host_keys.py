@@ -8,7 +8,7 @@ from tpuflow.core.observation import Sighting, Trouble, Worker, WorkerView
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Hold
 from tpuflow.engine.memory import Memory
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 
 #: After this, the first key seen is accepted, as where the cloud publishes none.
 LONGEST_WAIT_FOR_HOST_KEYS = MINUTE

@@ -17,17 +17,17 @@ from tpuflow.core.journal import (
 )
 from tpuflow.core.lifecycle import Action, Goal, Situation, decide
 from tpuflow.core.lifecycle.actions import Done, Launch, Record, Wait
-from tpuflow.core.lifecycle.tenancy import evidence_of_loss
+from tpuflow.core.lifecycle.health import evidence_of_loss
 from tpuflow.core.observation import Observation
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.core.steps import Step
 from tpuflow.engine.actor import Actor
+from tpuflow.engine.errors import as_try_again, describe
 from tpuflow.engine.memory import Memory
 from tpuflow.engine.observer import Observer
-from tpuflow.engine.trouble import as_try_again, describe
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 
 #: Things that have just been started are looked at sooner than the poll interval.
 FIRST_PAUSE = 0.25

@@ -6,7 +6,7 @@ from tpuflow.cloud.os_login import os_login_in
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.observation import OsLoginKey, Sighting, Trouble, WorkerView
 from tpuflow.core.progress import Hold
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 
 
 async def sight_os_login(

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
-from tpuflow.core.lifecycle.tenancy import GONE, OUT_OF_SERVICE
+from tpuflow.core.lifecycle.health import GONE, OUT_OF_SERVICE
 from tpuflow.core.observation import (
     Observation,
     Phase,
@@ -18,11 +18,11 @@ from tpuflow.core.observation import (
 )
 from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.progress import Hold, Progress
+from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.host_keys import HostKeys
 from tpuflow.engine.logins import sight_os_login
 from tpuflow.engine.memory import Memory
-from tpuflow.engine.trouble import as_try_again
-from tpuflow.engine.world import World
+from tpuflow.engine.services import World
 from tpuflow.remote import Crew, LeaseKey, has_key
 
 #: A longer pause between two looks, such as a laptop's sleep, starts the doubt from zero.

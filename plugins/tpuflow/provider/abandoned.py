@@ -98,9 +98,9 @@ def _is_one_of(key: str, task_ids: Sequence[str]) -> bool:
 
 
 async def _list(hook: TpuHook, projects: Sequence[str]) -> dict[Ledger, tuple[Stamp, Row]]:
-    from tpuflow.cloud.api import TpuApi, location, short_name, zone_of
+    from tpuflow.backends.tpu_api.client import TpuApi, location, short_name, zone_of
+    from tpuflow.backends.tpu_api.statuses import state_name
     from tpuflow.cloud.faults import CloudError
-    from tpuflow.cloud.sightings import state_name
 
     found: dict[Ledger, tuple[Stamp, Row]] = {}
     deployment, _ = hook.settings.identity()

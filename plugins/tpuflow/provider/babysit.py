@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, cast
 from airflow.sdk import Context, Param, conf
 from airflow.sdk.exceptions import AirflowFailException
 
-from tpuflow.core.babysitting import WatchOptions
 from tpuflow.core.errors import BadInput, TpuflowError, TryAgain
 from tpuflow.provider.base import TpuBaseOperator, TpuConnectedOperator, bad_input_is_final
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.sensors import SENSOR_COLOR
 from tpuflow.provider.trigger import TpuTrigger
+from tpuflow.tools.babysitter.options import WatchOptions
 
 if TYPE_CHECKING:
-    from tpuflow.cloud.provisioner import CloudTpus
-    from tpuflow.engine.babysitter.sitter import Babysitter, Ending
-    from tpuflow.engine.babysitter.turns import Turn
+    from tpuflow.backends.tpu_api.backend import CloudTpus
+    from tpuflow.tools.babysitter.claim import Turn
+    from tpuflow.tools.babysitter.run import Babysitter, Ending
 
 #: While the store is down, in units of the setting `poll_interval`.
 POLLS_BETWEEN_TRIES = 6
@@ -116,8 +116,8 @@ class TpuAdoptOperator(TpuConnectedOperator):
         return self.execute_complete(context)
 
     def execute_complete(self, context: Context, event: object = None) -> dict[str, Any]:
-        from tpuflow.engine.babysitter.turns import AlreadyWatched
         from tpuflow.store.database import StoreDown
+        from tpuflow.tools.babysitter.claim import AlreadyWatched
 
         hook = self.hook
         holder = f"the Airflow run {context['run_id']} of {self.dag_id}"
@@ -142,8 +142,8 @@ class TpuAdoptOperator(TpuConnectedOperator):
 
     async def _begin(self, hook: TpuHook, form: dict[str, Any], holder: str) -> "Turn":
         from tpuflow.core.zones import parse_zone
-        from tpuflow.engine.babysitter.beginning import Target, begin
-        from tpuflow.provider.worlds import open_world
+        from tpuflow.provider.services import open_world
+        from tpuflow.tools.babysitter.start import Target, begin
 
         zone = form.get("zone", self.zone)
         target = Target(
@@ -184,7 +184,7 @@ class TpuBabysitSensor(TpuBaseOperator):
         return self.execute_complete(context, None)
 
     def execute_complete(self, context: Context, event: dict[str, Any] | None) -> str:
-        from tpuflow.engine.babysitter.turns import AlreadyWatched
+        from tpuflow.tools.babysitter.claim import AlreadyWatched
 
         self.repeat_output(event)
         watch = context["ti"].xcom_pull(task_ids=self.adopt_task_id)
@@ -208,9 +208,9 @@ class TpuBabysitSensor(TpuBaseOperator):
 
     async def _act(self, hook: TpuHook, state: dict[str, Any]) -> "Ending | None":
         """Leaves in `state` what the trigger should remember."""
-        from tpuflow.engine.babysitter.register import WatchChanged, WatchEnded
-        from tpuflow.engine.babysitter.sitter import Ending, babysit
-        from tpuflow.provider.worlds import open_world
+        from tpuflow.provider.services import open_world
+        from tpuflow.tools.babysitter.run import Ending, babysit
+        from tpuflow.tools.babysitter.watches import WatchChanged, WatchEnded
 
         if not self.deferrable:
             async with open_world(hook, self.say) as world:
@@ -232,7 +232,7 @@ class TpuBabysitSensor(TpuBaseOperator):
 class TpuBabysitTrigger(TpuTrigger):
     """Watches a babysat TPU. Its state adds the watch's `key` and the claim's `holder`."""
 
-    engine_module = "tpuflow.engine.babysitter.sitter"
+    engine_module = "tpuflow.tools.babysitter.run"
 
     async def wait_for_a_step(self) -> str:
         hook, state = await self.load_hook(), dict(self.state)
@@ -257,7 +257,7 @@ class TpuBabysitTrigger(TpuTrigger):
 
 
 def _turn(hook: TpuHook, state: dict[str, Any]) -> "Turn":
-    from tpuflow.engine.babysitter.turns import Turn
+    from tpuflow.tools.babysitter.claim import Turn
 
     return Turn(hook.settings, state["key"], state["holder"])
 
@@ -266,9 +266,9 @@ def _turn(hook: TpuHook, state: dict[str, Any]) -> "Turn":
 async def _open_sitter(
     hook: TpuHook, state: dict[str, Any], say: Callable[[str], None]
 ) -> AsyncIterator["Babysitter"]:
-    from tpuflow.engine.babysitter.sitter import open_watch
     from tpuflow.engine.memory import Memory
-    from tpuflow.provider.worlds import open_world
+    from tpuflow.provider.services import open_world
+    from tpuflow.tools.babysitter.run import open_watch
 
     memory = Memory.model_validate_json(state["memory"])
     try:

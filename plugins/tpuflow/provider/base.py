@@ -214,7 +214,7 @@ class TpuLeaseOperator(TpuBaseOperator):
         hook: TpuHook,
         event: dict[str, Any] | None,
     ) -> tuple["Lease", bool]:
-        from tpuflow.provider.worlds import open_lease
+        from tpuflow.provider.services import open_lease
 
         memory, save = (event or {}).get("memory", "{}"), partial(ledger.write, plan)
         async with open_lease(hook, self.say, plan, journal, memory, save) as lease:

@@ -61,7 +61,7 @@ class TpuDoctorOperator(TpuConnectedOperator):
         self.project_id = project_id
 
     def execute(self, context: Context) -> list[dict[str, str]]:
-        from tpuflow.engine.doctor import Scope, examine
+        from tpuflow.tools.doctor.checks import Scope, examine
 
         hook = self.hook
         new = self.create if isinstance(self.create, Mapping) else {} if self.create else None

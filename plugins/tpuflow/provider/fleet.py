@@ -11,8 +11,8 @@ from tpuflow.core.errors import BadInput, nearest
 from tpuflow.provider.base import TpuConnectedOperator, bad_input_is_final
 
 if TYPE_CHECKING:
-    from tpuflow.engine.fleet.api import Fleet
-    from tpuflow.engine.fleet.report import Report
+    from tpuflow.tools.fleet.api import Fleet
+    from tpuflow.tools.fleet.report import Report
 
 SECTION = "Fleet"
 #: The options that each action takes: those that it needs, then the others.
@@ -147,7 +147,7 @@ class TpuFleetOperator(TpuConnectedOperator):
         return report
 
     def _open(self, file: Path, user: str | None) -> "Fleet":
-        from tpuflow.engine.fleet.api import Fleet
+        from tpuflow.tools.fleet.api import Fleet
 
         hook = self.hook
         settings = hook.settings.model_copy(update={"project": hook.project})

@@ -33,7 +33,7 @@ def _zones(plan: Plan) -> set[tuple[str, str]]:
 
 
 async def _release(hook: TpuHook, plan: Plan, say: Callable[[str], None]) -> None:
-    from tpuflow.provider.worlds import open_lease
+    from tpuflow.provider.services import open_lease
 
     async with open_lease(hook, say, plan, Journal(), "{}") as lease:
         await lease.ask_release(at_once=True)

@@ -11,7 +11,7 @@ MODULES = (
     "tpuflow.engine.planning",
     "tpuflow.provider.dags",
     "tpuflow.provider.trigger",
-    "tpuflow.provider.worlds",
+    "tpuflow.provider.services",
     "tpuflow.results.conclude",
 )
 

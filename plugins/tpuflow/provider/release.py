@@ -65,7 +65,7 @@ async def release_stored(
     ledger: Ledger, stored: tuple[Plan, Journal, Any], reason: str, say: Callable[[str], None]
 ) -> str | None:
     """From a task: `give_up` what `Ledger.for_release` returned. Return the leak, if any."""
-    from tpuflow.provider.worlds import open_lease
+    from tpuflow.provider.services import open_lease
 
     plan, journal, access = stored
     hook = await sync_to_async(TpuHook.loaded)(access)

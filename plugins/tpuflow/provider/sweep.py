@@ -49,7 +49,7 @@ class TpuSweepOperator(TpuConnectedOperator):
         self.delete_timeout = parse_duration(timeout)
 
     def execute(self, context: Context) -> list[dict[str, object]]:
-        from tpuflow.engine.housekeeping import sweep
+        from tpuflow.tools.sweeper.sweep import sweep
 
         hook = self.hook
         with bad_input_is_final():

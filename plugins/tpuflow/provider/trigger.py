@@ -61,7 +61,7 @@ class TpuTrigger(BaseTrigger):
         """Do all that blocks, away from the event loop that every trigger shares."""
 
         def load() -> TpuHook:
-            import_module("tpuflow.provider.worlds")
+            import_module("tpuflow.provider.services")
             import_module(self.engine_module)
             return TpuHook.loaded(self.state["access"])
 
@@ -96,7 +96,7 @@ class TpuLeaseTrigger(TpuTrigger):
     async def open_lease(self) -> AsyncIterator["Lease"]:
         """The lease as the task left it. Nothing done to it here is saved."""
         hook = await self.load_hook()
-        from tpuflow.provider.worlds import open_lease
+        from tpuflow.provider.services import open_lease
 
         plan = Plan.model_validate_json(self.state["plan"])
         journal = Journal.model_validate_json(self.state["journal"])

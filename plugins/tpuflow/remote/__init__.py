@@ -2,10 +2,10 @@
 
 from tpuflow.remote.agent.masking import warnings_about
 from tpuflow.remote.agent.protocol import Limits
-from tpuflow.remote.crew import Crew, Latest, Look, check_launch
 from tpuflow.remote.keys import LeaseKey, has_key, with_key, without_key
 from tpuflow.remote.routes import Connector, Unreachable
 from tpuflow.remote.startup import wrap_startup_script
+from tpuflow.remote.worker_group import Crew, Latest, Look, check_launch
 
 __all__ = [
     "Connector",

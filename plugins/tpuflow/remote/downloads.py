@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tpuflow.core.errors import StepRefused, TryAgain
 from tpuflow.core.steps import Step
-from tpuflow.remote.link import Link
+from tpuflow.remote.session import Link
 from tpuflow.remote.uploads import BATCH_BYTES, BATCH_FILES
 
 

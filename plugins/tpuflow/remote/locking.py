@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tpuflow.core.errors import TpuflowError
-from tpuflow.remote.link import Link
-from tpuflow.remote.together import attempt_all, on_all
+from tpuflow.remote.fanout import attempt_all, on_all
+from tpuflow.remote.session import Link
 
 
 async def lock(links: Sequence[Link], until: float | None, holder: str) -> bool:

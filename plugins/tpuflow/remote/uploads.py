@@ -12,7 +12,7 @@ from typing import Any
 from tpuflow.core.errors import StepRefused
 from tpuflow.core.steps import Step
 from tpuflow.remote.agent.protocol import KB, Limits
-from tpuflow.remote.link import Link
+from tpuflow.remote.session import Link
 
 BATCH_BYTES, BATCH_FILES = 512 * KB, 200
 MOST_FOLDERS = 100_000

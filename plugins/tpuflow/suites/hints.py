@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from tpuflow.core.fleet import FleetSpec, Group
 from tpuflow.core.specs import Suite, TestSpec
 from tpuflow.core.tpu import Tier, Tpu
 from tpuflow.suites.fields import shapes
 from tpuflow.suites.merging import has
 from tpuflow.suites.tree import Map, Overflow, Seq, plain
+from tpuflow.tools.fleet.spec import FleetSpec, Group
 
 Models = Sequence[type[BaseModel]]
 

@@ -16,7 +16,7 @@ from tpuflow.store.database import Store
 from tpuflow.web.access import Viewer, airflow_dags
 
 if TYPE_CHECKING:
-    from tpuflow.engine.inventory import Entry, Inventory
+    from tpuflow.backends.tpu_api.inventory import Entry, Inventory
 
 log = logging.getLogger(__name__)
 SECONDS = 20
@@ -43,7 +43,7 @@ async def held_tpus(viewer: Viewer, only_dag: str) -> str:
 
 def _prepare(hook: TpuHook) -> str:
     """All that blocks: Google's libraries, connections and credentials."""
-    import_module("tpuflow.engine.inventory")
+    import_module("tpuflow.backends.tpu_api.inventory")
     hook.settings.identity()
     if not (hook.credentials and hook.project):
         raise BadInput("There is no Google Cloud project. Set TPUFLOW_PROJECT.")
@@ -51,8 +51,8 @@ def _prepare(hook: TpuHook) -> str:
 
 
 async def _ask(hook: TpuHook, project: str) -> "Inventory":
-    from tpuflow.cloud.api import TpuApi
-    from tpuflow.engine.inventory import take_inventory
+    from tpuflow.backends.tpu_api.client import TpuApi
+    from tpuflow.backends.tpu_api.inventory import take_inventory
 
     api = TpuApi(hook.settings, hook.credentials)
     try:

@@ -4,11 +4,11 @@ All knowledge of states, budgets, deadlines and failover stays in this package.
 """
 
 from tpuflow.core.lifecycle.actions import Action, Done, Goal
+from tpuflow.core.lifecycle.health import attend
 from tpuflow.core.lifecycle.placement import find_a_place, reason_to_stop_asking
 from tpuflow.core.lifecycle.removal import clear_for_next_request, wind_down
 from tpuflow.core.lifecycle.request import pursue
 from tpuflow.core.lifecycle.situation import Situation
-from tpuflow.core.lifecycle.tenancy import attend
 from tpuflow.core.lifecycle.watch import respect_others
 from tpuflow.core.lifecycle.work import after_failure
 from tpuflow.core.outcomes import Outcome

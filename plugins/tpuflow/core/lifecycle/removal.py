@@ -25,8 +25,8 @@ from tpuflow.core.lifecycle.actions import (
     Vacate,
     Wait,
 )
+from tpuflow.core.lifecycle.health import evidence_of_loss
 from tpuflow.core.lifecycle.situation import Situation, Whose, earliest
-from tpuflow.core.lifecycle.tenancy import evidence_of_loss
 from tpuflow.core.lifecycle.watch import keeps_the_tpu
 from tpuflow.core.observation import Phase, Sighting
 from tpuflow.core.outcomes import FaultKind, Outcome

@@ -1,0 +1,1 @@
+"""Where TPUs come from."""

@@ -1,0 +1,1 @@
+"""Compute Engine: TPUs, and the fleet's CPU VMs."""

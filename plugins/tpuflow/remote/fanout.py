@@ -1,0 +1,40 @@
+"""Does one thing on several workers at once. One worker's failure never cuts another short."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
+from tpuflow.remote.session import Link
+
+T = TypeVar("T")
+
+
+async def attempt_all(
+    links: Sequence[Link], action: Callable[[Link], Awaitable[T]]
+) -> dict[int, T | TpuflowError]:
+    """Return each worker's result or error, by index."""
+    results: dict[int, T | TpuflowError] = {}
+    outcomes = await asyncio.gather(*map(action, links), return_exceptions=True)
+    for link, outcome in zip(links, outcomes, strict=True):
+        if isinstance(outcome, BaseException) and not isinstance(outcome, TpuflowError):
+            raise outcome
+        results[link.worker.index] = outcome
+    return results
+
+
+async def failing(
+    links: Sequence[Link], action: Callable[[Link], Awaitable[object]]
+) -> tuple[int, ...]:
+    results = await attempt_all(links, action)
+    return tuple(index for index, result in results.items() if isinstance(result, TpuflowError))
+
+
+async def on_all(links: Sequence[Link], action: Callable[[Link], Awaitable[T]]) -> list[T]:
+    """Return the results, or raise the gravest error, naming its worker."""
+    results = await attempt_all(links, action)
+    for kind, raised in ((StepRefused, StepRefused), (TpuflowError, TryAgain)):
+        if failed := [index for index, result in results.items() if isinstance(result, kind)]:
+            others = f" (and {len(failed) - 1} more)" if failed[1:] else ""
+            raise raised(f"Worker {failed[0]}{others}: {str(results[failed[0]]).rstrip('.')}.")
+    return [result for result in results.values() if not isinstance(result, TpuflowError)]

@@ -1,0 +1,1 @@
+"""What is built on the loop: one folder for each tool."""

@@ -1,0 +1,254 @@
+"""Starting a watch: resume the saved one, adopt the TPU that exists, or plan the first."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tpuflow.backends.tpu_api.adoption import Found, find
+from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.inventory import take_inventory
+from tpuflow.cloud.faults import CloudError
+from tpuflow.core.durations import MINUTE, format_duration
+from tpuflow.core.errors import BadInput, TpuflowError, nearest
+from tpuflow.core.journal import Accepted, Began, Event, Journal, ReleaseAsked, Requested
+from tpuflow.core.lifecycle import Goal, Situation
+from tpuflow.core.lifecycle.situation import Whose
+from tpuflow.core.names import Owner, Stamp
+from tpuflow.core.observation import Observation, Phase
+from tpuflow.core.plan import Budgets, Plan, Watch
+from tpuflow.core.progress import Progress
+from tpuflow.core.tpu import MAX_LABELS, Place
+from tpuflow.engine.planning import check_steps
+from tpuflow.engine.services import World
+from tpuflow.settings import Settings
+from tpuflow.tools.babysitter import job
+from tpuflow.tools.babysitter.claim import Turn
+from tpuflow.tools.babysitter.options import WatchOptions
+from tpuflow.tools.babysitter.watchdog import Watchdog
+from tpuflow.tools.babysitter.watches import Entry, Saved, find_watch, only_zone, watch_key
+
+#: How long the API may fail before a watch that has saved nothing yet gives up.
+PATIENCE = 5 * MINUTE
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    project: str | None
+    zone: str | None
+
+
+async def begin(
+    world: World, cloud: CloudTpus, target: Target, given: dict[str, Any], holder: str, folder: Path
+) -> Turn:
+    """Save the watch and claim it.
+
+    :param given: The options that were given, which replace a saved watch's.
+    :param folder: What their paths are relative to.
+    """
+    given = _with_absolute_paths(given, folder)
+    deadline = world.now() + PATIENCE
+    while True:
+        try:
+            return await _Beginning(world, cloud, given, holder).of(target)
+        except CloudError as error:
+            passing = error.fault.kind.is_passing
+            if not passing or world.now() > deadline:
+                raise
+            world.say(f"will try again: {error}")
+            await world.sleep(world.settings.poll_interval)
+
+
+def target_of(settings: Settings, target: Target, watchdog: Watchdog | None) -> Target:
+    """A watchdog file says which TPU it is about. What else was given must agree."""
+    project = target.project or settings.project
+    if watchdog:
+        name, zone = watchdog.name, watchdog.tpu.zones[0]
+        if target.zone not in (None, zone) or target.name not in ("", name):
+            raise BadInput(f"The watchdog file is about {name} in {zone}. Leave out name and zone.")
+        if target.project and watchdog.tpu.project not in (None, target.project):
+            raise BadInput(f"The watchdog file is about the project {watchdog.tpu.project}.")
+        target, project = Target(name, None, zone), watchdog.tpu.project or project
+    if not target.name:
+        raise BadInput("Give the name of a TPU, or a watchdog file.")
+    if not project:
+        raise BadInput("No Google Cloud project. Set TPUFLOW_PROJECT, or PROJECT_ID in the file.")
+    return replace(target, project=project)
+
+
+class _Beginning:
+    def __init__(self, world: World, cloud: CloudTpus, given: dict[str, Any], holder: str) -> None:
+        self._world, self._cloud, self._holder = world, cloud, holder
+        self._given = given
+        self._found: Found | None = None
+
+    async def of(self, target: Target) -> Turn:
+        watchdog = job.read_watchdog(WatchOptions().with_changes(self._given), self._world.reveal)
+        key = await self._key_of(
+            target_of(self._world.settings, target, watchdog), must_exist=not watchdog
+        )
+        settings = self._world.settings
+        turn, entry = Turn(settings, key, self._holder), Entry(settings, key)
+        turn.take()
+        try:
+            entry.write(await self._watch(key, entry.read()))
+        except BaseException:
+            turn.give_back()
+            raise
+        return turn
+
+    async def _key_of(self, target: Target, *, must_exist: bool) -> str:
+        name, project = target.name, target.project
+        assert project
+        if saved := find_watch(self._world.settings, project, target.zone, name):
+            return saved
+        zone = target.zone or await self._zone_of(project, name)
+        found = self._found = await find(self._cloud.api, project, zone, name)
+        if must_exist and not found:
+            raise BadInput(f"There is no TPU {name} in {zone} of {project}, and no saved watch.")
+        return watch_key(project, zone, found.name if found else name)
+
+    async def _zone_of(self, project: str, name: str) -> str:
+        inventory = await take_inventory(self._cloud.api, project)
+        entries = inventory.entries
+        if zones := {e.zone for e in entries if name in (e.name, e.queued_resource)}:
+            return only_zone(name, zones)
+        if inventory.unreachable:
+            silent = ", ".join(inventory.unreachable)
+            raise TpuflowError(f"{name} was not found, but {silent} did not answer. Give its zone.")
+        hint = nearest(name, (entry.name for entry in entries))
+        raise BadInput(f"There is no TPU, saved watch or file {name} in {project}.{hint}")
+
+    async def _watch(self, key: str, saved: Saved | None) -> Saved:
+        if saved and await self._is_about_another_tpu(saved):
+            self._world.say("the saved watch was of an earlier TPU of this name, and is dropped")
+            saved = None
+        options = (saved.options if saved else WatchOptions()).with_changes(self._given)
+        watchdog = job.read_watchdog(options, self._world.reveal)
+        if not watchdog and (options.startup_script or options.secrets_in_metadata):
+            raise BadInput("startup_script and secrets_in_metadata need a watchdog file.")
+        secret_metadata = job.secret_metadata(options, watchdog)
+        plan, journal = (saved.plan, saved.journal) if saved else await self._first(key, watchdog)
+        place = _as_written(plan.places[0], watchdog) if watchdog else plan.places[0]
+        watch = Watch(
+            release=options.release,
+            startup_is_job=job.startup_is_job(options, watchdog),
+            secret_metadata=secret_metadata,
+        )
+        steps = job.steps_of(options, place.tpu, watchdog)
+        check_steps(steps, job.Secrets(options, place.tpu, self._world.reveal))
+        if dropped := {step.name for step in journal.steps} - {step.name for step in steps}:
+            raise BadInput(f"The saved watch has a {min(dropped)} step. Drop it with --forget.")
+        if Progress(journal).ended:  # Only the release is left, which gets its full time again.
+            journal = journal.with_event(ReleaseAsked(at=self._world.now()))
+        changes = {"places": (place,), "budgets": _budgets(options), "watch": watch}
+        plan, journal = plan.model_copy(update=changes), Journal(steps=steps, events=journal.events)
+        self._world.say(_describe(plan, journal, options, watchdog, resumed=bool(saved)))
+        return Saved(options, plan, journal)
+
+    async def _is_about_another_tpu(self, saved: Saved) -> bool:
+        seen = await self._cloud.observe(saved.plan.places[0], saved.plan.name)
+        if seen.phase in (Phase.ABSENT, Phase.UNKNOWN, Phase.DELETING):
+            return False
+        situation = Situation(saved.plan, Progress(saved.journal), Goal.READY, Observation(), 0)
+        return situation.whose(seen) is Whose.FOREIGN
+
+    async def _first(self, key: str, watchdog: Watchdog | None) -> tuple[Plan, Journal]:
+        project, zone, name = key.split("/")
+        found = self._found or await find(self._cloud.api, project, zone, name)
+        if found and watchdog and found.place.tpu.accelerator != watchdog.tpu.accelerator:
+            self._world.say(f"{name} is a {found.place.tpu.accelerator} until it is recreated")
+        if found:
+            place = found.place
+        elif watchdog:
+            place = Place(project=project, zone=zone, tpu=watchdog.tpu)
+        else:
+            raise BadInput(f"{name} is gone, so there is no spec to save.")
+        now, (deployment, _) = time.time(), self._world.settings.identity()
+        plan = Plan(
+            owner=Owner(deployment=deployment, dag="babysit", run=f"{project}/{zone}", test=name),
+            name=name,
+            generation=int(now * 1000),
+            places=(place,),
+            date=datetime.fromtimestamp(now, UTC).date(),
+        )
+        adoption = _adoption(found, now) if found else ()
+        return plan, Journal(events=(Began(at=now), *adoption))
+
+
+def _adoption(found: Found, now: float) -> tuple[Event, ...]:
+    stamp = Stamp.read(found.seen.labels)
+    if stamp and stamp.expires_at is not None:
+        raise BadInput(f"{found.name} has an expiry, so it is not meant to be kept alive.")
+    if (count := len(found.place.tpu.labels)) > MAX_LABELS:
+        raise BadInput(f"{found.name} has {count} labels, and only {MAX_LABELS} fit beside ours.")
+    return (
+        Requested(at=now, place=0, zone=found.place.zone, number=1),
+        Accepted(at=now, adopted=found.seen.marks, message=f"adopted {found.name}"),
+    )
+
+
+def _as_written(place: Place, watchdog: Watchdog) -> Place:
+    """The file describes every TPU from now on. The names stay those of the one that exists."""
+    tpu = watchdog.tpu.model_copy(update={"slices": place.tpu.slices})
+    return place.model_copy(update={"tpu": tpu, "node_fields": {}})
+
+
+def _budgets(options: WatchOptions) -> Budgets:
+    return Budgets(
+        queue=options.queue_timeout,
+        preemptions=options.max_preemptions,
+        repair=options.repair_timeout,
+        restarts=options.restarts,
+        admission=None,
+        connect=None,
+        setup=None,
+        run=None,
+        unreachable=None,
+    )
+
+
+def _with_absolute_paths(given: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A watch may be resumed from any folder."""
+
+    def absolute(path: str) -> str:
+        return str((folder / Path(path).expanduser()).resolve())
+
+    options = WatchOptions().with_changes(given)
+    paths = {"watchdog": options.watchdog, "startup_script": options.startup_script}
+    files = {"files": [absolute(path) for path in options.files]} if options.files else {}
+    return given | {name: absolute(path) for name, path in paths.items() if path} | files
+
+
+def _describe(
+    plan: Plan, journal: Journal, options: WatchOptions, watchdog: Watchdog | None, *, resumed: bool
+) -> str:
+    adopted = "adopted, and saved the spec of" if Progress(journal).hold else "will create"
+    lines = [f"{'resuming the watch of' if resumed else adopted} {plan.name}: {plan.places[0]}"]
+    if watchdog and watchdog.script:
+        role = "runs before the job" if options.run else "is the job"
+        lines.append(f"the startup script {watchdog.script} {role}")
+    elif watchdog and not options.run:
+        has_job = any(step.kind == "work" for step in journal.steps)
+        what = "TRAIN_CMD is run over SSH" if has_job else "there is no job"
+        lines.append(f"no startup script was given or found, so {what}")
+    lines += [f"warning: {warning}" for warning in (watchdog.warnings if watchdog else ())]
+    return "\n".join([*lines, f"options in force: {_in_force(options)}"])
+
+
+def _in_force(options: WatchOptions) -> str:
+    """Saved options count too. Scripts and variables are only named, as they may hold tokens."""
+    given = options.model_dump(exclude_defaults=True)
+    parts = [f"release {'on' if given.pop('release', False) else 'off'}"]
+    for name, value in given.items():
+        if name in ("run", "setup", "commands"):
+            parts.append(name)
+        elif isinstance(value, bool):
+            parts.append(f"{name} on")
+        elif isinstance(value, float):
+            parts.append(f"{name} {format_duration(value)}")
+        else:
+            parts.append(f"{name} {' '.join(value) if isinstance(value, dict | tuple) else value}")
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""Checking that a project is fit to run tests."""

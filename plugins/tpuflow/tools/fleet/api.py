@@ -1,0 +1,367 @@
+"""The `Fleet` class."""
+
+import asyncio
+import copy
+import os
+import re
+import shlex
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from google.auth.credentials import Credentials
+
+from tpuflow.cloud.credentials import default_credentials
+from tpuflow.core.durations import parse_duration
+from tpuflow.core.errors import BadInput, StepRefused, TpuflowError
+from tpuflow.core.observation import Worker
+from tpuflow.core.secrets import Secret
+from tpuflow.engine.services import secret_from_environment
+from tpuflow.remote.open_files import raise_open_file_limit
+from tpuflow.remote.routes import Connection
+from tpuflow.settings import Settings
+from tpuflow.tools.fleet import transfer
+from tpuflow.tools.fleet.actions import Visit, on_workers, run_task
+from tpuflow.tools.fleet.file import load_fleet
+from tpuflow.tools.fleet.firewall import parse_source_range
+from tpuflow.tools.fleet.jobs import Job
+from tpuflow.tools.fleet.report import Answer, HostResult, Report
+from tpuflow.tools.fleet.shell import Task, command_line, read_script, script_line
+from tpuflow.tools.fleet.site import Site
+from tpuflow.tools.fleet.spec import FleetSpec, Host, with_index
+from tpuflow.tools.tpus.access import Login
+
+Action = Callable[[Visit], Awaitable[list[Answer]]]
+Seconds = float | str
+
+
+class Fleet:
+    """The machines of a fleet file, or some of them. Each call returns a `Report` on all.
+
+    :param fleet: The file, or a spec.
+    :param user: Who commands run as. Default: the file's `user`, then the local user's name.
+    :param reveal: Turns a secret's reference into its value.
+    :param on_done: Called with a host's results as soon as it has them.
+    """
+
+    def __init__(
+        self,
+        fleet: FleetSpec | str | os.PathLike[str],
+        *,
+        user: str | None = None,
+        settings: Settings | None = None,
+        credentials: Credentials | None = None,
+        reveal: Callable[[Secret], str] = secret_from_environment,
+        on_done: Callable[[Sequence[HostResult]], None] = lambda _: None,
+    ) -> None:
+        self.spec = fleet if isinstance(fleet, FleetSpec) else load_fleet(fleet)
+        self.hosts = self.spec.select()
+        self.on_done = on_done
+        #: The hosts that the latest call saw or asked for, and did not see go. They cost money.
+        self.standing: set[str] = set()
+        self._user = user or self.spec.user
+        self._given_settings, self._credentials, self._reveal = settings, credentials, reveal
+
+    def select(
+        self,
+        group: str | None = None,
+        *,
+        count: int | None = None,
+        offset: int | None = None,
+        only: str | Iterable[int] | None = None,
+    ) -> Self:
+        """Narrow it to a group, and to `count` indices from `offset`, or `only` like `3,10-19`."""
+        names = {host.name for host in self.spec.select(group, count, offset, only)}
+        chosen = copy.copy(self)
+        chosen.hosts = [host for host in self.hosts if host.name in names]
+        if not chosen.hosts:
+            raise BadInput("None of those hosts is among the ones selected before.")
+        return chosen
+
+    def status(self) -> Report:
+        """Say what state each host is in. It fails for unknown states, and for dropped hosts."""
+
+        async def work(site: Site) -> Report:
+            report = await self._visit_all(site, Visit.status)
+            return replace(report, notes=tuple(await site.strays() if self._is_whole else ()))
+
+        return self._at_site(work)
+
+    def up(
+        self, *, allow_ssh_from: str | None = None, timeout: Seconds = "30m", dry_run: bool = False
+    ) -> Report:
+        """Make what is missing or preempted, and set up what has not been."""
+        seconds, setups = parse_duration(timeout), {host: self._setup(host) for host in self.hosts}
+        source = allow_ssh_from and parse_source_range(allow_ssh_from)
+        secrets = self._secrets({}) if any(setups.values()) and not dry_run else {}
+
+        async def act(visit: Visit) -> list[Answer]:
+            setup = setups[visit.host]
+            return await (visit.plan_up(setup) if dry_run else visit.up(setup, secrets, seconds))
+
+        async def work(site: Site) -> Report:
+            networks = {host.group.network for host in self.hosts}
+            notes = await site.firewall.open(networks, source, dry_run) if source else []
+            return replace(await self._visit_all(site, act), notes=tuple(notes))
+
+        return self._at_site(work)
+
+    def down(self, *, timeout: Seconds = "30m", dry_run: bool = False) -> Report:
+        """Delete the hosts and see them gone. The whole fleet takes its firewall rules along."""
+        seconds = parse_duration(timeout)
+
+        async def work(site: Site) -> Report:
+            report = await self._visit_all(site, lambda visit: visit.down(seconds, dry_run))
+            if not self._is_whole:
+                return report
+            strays = await site.strays()
+            rules = await site.firewall.close(dry_run) if report.ok else []
+            return replace(report, notes=(*rules, *strays))
+
+        return self._at_site(work)
+
+    def run(
+        self,
+        command: str | Callable[[int], str],
+        *,
+        env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, Secret] | None = None,
+        detach: bool = False,
+        job: str = "job",
+        timeout: Seconds | None = None,
+        dry_run: bool = False,
+    ) -> Report:
+        """Run a command, with `{index}` filled in, or the one that a function gives each index.
+
+        With `detach` it only starts, as `job`, on the hosts where that job is not running.
+        """
+
+        def task(host: Host) -> Task:
+            text = command(host.index) if callable(command) else with_index(command, host.index)
+            if not isinstance(text, str) or not text.strip():
+                raise BadInput(f"There is no command for {host.name}: got {text!r}.")
+            return Task(text, command_line(text), self._env(host, env or {}))
+
+        return self._execute(task, secrets or {}, job if detach else None, timeout, dry_run)
+
+    def script(
+        self,
+        path: str | os.PathLike[str],
+        arguments: Sequence[str] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, Secret] | None = None,
+        detach: bool = False,
+        job: str = "job",
+        timeout: Seconds | None = None,
+        dry_run: bool = False,
+    ) -> Report:
+        """Run a local script as it is. `{index}` is filled in in its arguments and variables."""
+        text = read_script(Path(path))
+
+        def task(host: Host) -> Task:
+            words = [with_index(word, host.index) for word in arguments]
+            shown = shlex.join([Path(path).name, *words])
+            return Task(shown, script_line(text, words), self._env(host, env or {}))
+
+        return self._execute(task, secrets or {}, job if detach else None, timeout, dry_run)
+
+    def follow(
+        self, job: str = "job", *, wait: bool = True, show: Callable[[str], None] = print
+    ) -> Report:
+        """Show a detached job's log and wait for its end, or without `wait` say how it stands."""
+        _check_job(job)
+
+        async def act(visit: Visit) -> list[Answer]:
+            def mark(worker: int, lines: list[str]) -> None:
+                suffix = f"/w{worker}" if visit.seen.workers[1:] else ""
+                if lines:
+                    show("\n".join(f"[{visit.host.name}{suffix}] {line}" for line in lines))
+
+            return await visit.on_job(job, lambda found: found.follow(mark, wait))
+
+        return self._each(act)
+
+    def stop(self, job: str = "job", *, dry_run: bool = False) -> Report:
+        """End a detached job, with all its processes."""
+        _check_job(job)
+
+        async def stop(found: Job) -> list[Answer]:
+            return [await found.stop()]
+
+        if dry_run:
+            return self._rehearse(lambda _: Answer(True, f"would stop {job!r}"))
+        return self._each(lambda visit: visit.on_job(job, stop))
+
+    def copy(self, source: str | os.PathLike[str], target: str, *, dry_run: bool = False) -> Report:
+        """Copy a local file or folder to every host. `{index}` is filled in in both paths."""
+        sources = {host: Path(with_index(str(source), host.index)) for host in self.hosts}
+        if missing := [path for path in sources.values() if not path.exists()]:
+            raise BadInput(f"Cannot copy {missing[0]}: there is no such file or folder.")
+
+        async def send(host: Host, connection: Connection, _: Worker) -> str:
+            path = Path(os.path.abspath(sources[host]))  # noqa: ASYNC240, PTH100 - Keeps links' names.
+            await transfer.upload(connection, path, with_index(target, host.index))
+            return "copied"
+
+        if dry_run:
+            plan = {
+                host: f"{sources[host]} to {with_index(target, host.index)}" for host in sources
+            }
+            return self._rehearse(lambda host: Answer(True, f"would copy {plan[host]}"))
+        return self._transfer(send)
+
+    def fetch(
+        self, source: str, folder: str | os.PathLike[str], *, dry_run: bool = False
+    ) -> Report:
+        """Copy a file, folder or glob from every host to `folder/HOST`, or `folder/HOST/wN`."""
+
+        async def take(host: Host, connection: Connection, worker: Worker) -> str:
+            known = host.group.tpu and host.group.tpu.known_type
+            alone = worker.index == 0 and not (known and known.workers > 1)
+            into = Path(folder, host.name, "" if alone else f"w{worker.index}")
+            await transfer.download(connection, with_index(source, host.index), into)
+            return "fetched"
+
+        if dry_run:
+            return self._rehearse(
+                lambda host: Answer(True, f"would fetch {with_index(source, host.index)}")
+            )
+        return self._transfer(take)
+
+    @property
+    def _is_whole(self) -> bool:
+        return len(self.hosts) == len(self.spec.select())
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return self._given_settings or Settings.load().with_identity()
+
+    def _env(self, host: Host, extra: Mapping[str, str]) -> dict[str, str]:
+        _check_variables(extra)
+        variables = {"TPUFLOW_INDEX": "{index}", **self.spec.env, **extra}
+        return {name: with_index(str(text), host.index) for name, text in variables.items()}
+
+    def _secrets(self, extra: Mapping[str, Secret]) -> dict[str, str]:
+        _check_variables(extra)
+        references = {**self.spec.secrets, **extra}
+        try:
+            return {name: self._reveal(Secret.model_validate(s)) for name, s in references.items()}
+        except StepRefused as error:
+            raise BadInput(f"A secret is missing: {error}") from None
+
+    def _setup(self, host: Host) -> Task | None:
+        given = self.spec.setup if host.group.setup is None else host.group.setup
+        commands = [with_index(command, host.index) for command in given]
+        line = " && ".join(map(command_line, commands))
+        return Task("\n".join(commands), line, self._env(host, {})) if commands else None
+
+    def _execute(
+        self,
+        make_task: Callable[[Host], Task],
+        references: Mapping[str, Secret],
+        job: str | None,
+        timeout: Seconds | None,
+        dry_run: bool,
+    ) -> Report:
+        tasks = {host: make_task(host) for host in self.hosts}
+        seconds = None if timeout is None else parse_duration(timeout)
+        if job is not None:
+            _check_job(job)
+        if dry_run:
+            return self._rehearse(lambda host: Answer(True, "would run", tasks[host].shown))
+        secrets = self._secrets(references)
+
+        async def act(visit: Visit) -> list[Answer]:
+            async def start(found: Job) -> list[Answer]:
+                return [await found.start(tasks[visit.host], secrets, kill_after=seconds)]
+
+            if job is not None:
+                return await visit.on_job(job, start)
+            return await run_task(await visit.access(), tasks[visit.host], secrets, seconds)
+
+        return self._each(act)
+
+    def _transfer(self, move: Callable[[Host, Connection, Worker], Awaitable[str]]) -> Report:
+        turns = asyncio.Semaphore(transfer.AT_ONCE)
+
+        async def act(visit: Visit) -> list[Answer]:
+            async def on_one(connection: Connection, worker: Worker) -> Answer:
+                async with turns:
+                    return Answer(True, await move(visit.host, connection, worker))
+
+            return await on_workers(await visit.access(), on_one)
+
+        return self._each(act)
+
+    def _rehearse(self, describe: Callable[[Host], Answer]) -> Report:
+        return Report(tuple(_result(host, describe(host)) for host in self.hosts))
+
+    def _each(self, action: Action) -> Report:
+        return self._at_site(lambda site: self._visit_all(site, action))
+
+    async def _visit_all(self, site: Site, action: Action) -> Report:
+        login, survey = Login.of(self._settings, self._user), await site.survey(self.hosts)
+        self.standing = {host.name for host, seen in survey.items() if site.may_cost(seen)}
+
+        async def visit(host: Host) -> list[HostResult]:
+            try:
+                answers = await action(Visit(site, login, host, survey[host], self.standing))
+            except TpuflowError as error:
+                answers = [Answer(False, str(error))]
+            except Exception as error:  # Even a bug must not cut the other hosts short.
+                answers = [Answer(False, f"{type(error).__name__}: {error}")]
+            results = [_result(host, answer) for answer in answers]
+            self.on_done(results)
+            return results
+
+        async with asyncio.TaskGroup() as visits:  # When cancelled, it lets each stop its command.
+            tasks = [visits.create_task(visit(host)) for host in self.hosts]
+        return Report(tuple(result for task in tasks for result in task.result()))
+
+    def _at_site(self, work: Callable[[Site], Awaitable[Report]]) -> Report:
+        settings = self._settings
+        if not (project := self.spec.project or settings.project):
+            raise BadInput(
+                "No Google Cloud project. Set `project` in the file, or TPUFLOW_PROJECT."
+            )
+        self._credentials = credentials = self._credentials or default_credentials(settings)
+        raise_open_file_limit()
+
+        async def main() -> Report:
+            async with aclosing(Site(self.spec, settings, credentials, project)) as site:
+                return await work(site)
+
+        return _block_on(main())
+
+
+def _result(host: Host, answer: Answer) -> HostResult:
+    return HostResult(name=host.name, index=host.index, zone=host.zone, **asdict(answer))
+
+
+def _check_job(job: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", job):
+        raise BadInput(
+            f"{job!r} cannot name a job: use up to 64 letters, digits, '.', '-' and '_'."
+        )
+
+
+def _check_variables(names: Iterable[str]) -> None:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise BadInput(f"{name!r} is not a variable name: use letters, digits and underscores.")
+
+
+def _block_on(work: Coroutine[Any, Any, Report]) -> Report:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # A notebook's thread has a loop of its own.
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(asyncio.run, work).result()
+    return asyncio.run(work)

@@ -1,0 +1,81 @@
+"""A whole test in one process, for the CLI."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from tpuflow.core.journal import Ended, Journal, Leaked, Released
+from tpuflow.core.lifecycle import Goal
+from tpuflow.core.outcomes import Outcome
+from tpuflow.core.plan import Plan
+from tpuflow.core.result import Result
+from tpuflow.engine.errors import describe
+from tpuflow.engine.lease import Lease
+from tpuflow.engine.services import World
+from tpuflow.results.conclude import conclude
+from tpuflow.tools.runner.records import RunRecords
+
+
+async def run_test(
+    plan: Plan,
+    journal: Journal,
+    world: World,
+    stop: asyncio.Event,
+    leave: asyncio.Event | None = None,
+) -> Result:
+    """Run it, release its TPU whatever happens, and judge it.
+
+    :param stop: Cuts the job short, and the time for which a failed job's TPU is kept.
+    :param leave: Ends the wait for the TPU to go, which is then reported as leaked.
+    """
+    records = RunRecords(world.settings)
+    async with Lease(plan, journal, world, partial(records.write, plan)) as lease:
+        try:
+            await _until(stop, partial(_work, lease))
+            await _until(stop, partial(_release, lease, at_once=False))
+        finally:
+            if stop.is_set() or not lease.progress.closed:
+                await _until(leave or asyncio.Event(), partial(_release, lease, at_once=True))
+        if not lease.progress.closed:
+            await _report_leak(lease, "the command was interrupted")
+    result = await asyncio.to_thread(conclude, world.settings, plan, lease.journal)
+    if isinstance(lease.progress.closed, Released):
+        records.remove(plan)
+    return result
+
+
+async def _work(lease: Lease) -> None:
+    try:
+        await lease.reach(Goal.CONCLUDED)
+    except Exception as error:
+        if not lease.progress.ended:
+            now = lease.world.now()
+            await lease.record(Ended(at=now, outcome=Outcome.ERROR, message=describe(error)))
+
+
+async def _release(lease: Lease, *, at_once: bool) -> None:
+    try:
+        await lease.ask_release(at_once=at_once)
+        await lease.reach(Goal.RELEASED)
+    except Exception as error:
+        await _report_leak(lease, describe(error))
+
+
+async def _report_leak(lease: Lease, why: str) -> None:
+    hold = lease.progress.hold
+    if hold:
+        what = f"{lease.plan.tpu_name(hold.place)} in {hold.request.zone}"
+        message = f"LEAKED: the release of {what} was not confirmed ({why}). See `tpuflow list`"
+        await lease.record(Leaked(at=lease.world.now(), message=message))
+
+
+async def _until(event: asyncio.Event, work: Callable[[], Awaitable[None]]) -> None:
+    if event.is_set():
+        return
+    tasks = [asyncio.ensure_future(work()), asyncio.ensure_future(event.wait())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -1,0 +1,1 @@
+"""Removing what leases have left behind."""

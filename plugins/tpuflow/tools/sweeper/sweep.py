@@ -1,0 +1,96 @@
+"""One whole sweep, as the command and the DAG both run it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from google.auth.credentials import Credentials
+
+from tpuflow.backends.tpu_api.client import TpuApi
+from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
+from tpuflow.cloud.faults import CloudError
+from tpuflow.cloud.rest import Json
+from tpuflow.settings import Settings
+from tpuflow.tools.sweeper.tpus import DEFAULT_TIMEOUT, Finding, Status, Sweeper
+
+
+@dataclass(frozen=True)
+class Address:
+    name: str
+    project: str
+    status: Status
+
+    def as_json(self) -> dict[str, object]:
+        return {**vars(self), "kind": "address", "reason": "unused", "status": self.status.value}
+
+    def __str__(self) -> str:
+        return f"{self.status.replace('_', ' ')}: address {self.name} of {self.project} (unused)."
+
+
+@dataclass
+class Report:
+    found: list[Finding | Address] = field(default_factory=list)
+    #: What did not answer, and why.
+    unknown: list[str] = field(default_factory=list)
+
+    def having(self, status: Status) -> list[Finding | Address]:
+        return [each for each in self.found if each.status is status]
+
+    @property
+    def problems(self) -> list[str]:
+        unknown = [f"unknown: {place}" for place in self.unknown]
+        return [*unknown, *map(str, self.having(Status.STUCK))]
+
+    def as_json(self) -> list[dict[str, object]]:
+        return [each.as_json() for each in self.found]
+
+
+async def sweep(
+    settings: Settings,
+    credentials: Credentials,
+    projects: Sequence[str],
+    approve: Callable[[Report], bool],
+    *,
+    addresses: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    """Find what can go, and remove it if `approve` says so. That is asked only if there is any."""
+    api, projects = TpuApi(settings, credentials), list(dict.fromkeys(projects))
+    sweeper = Sweeper(api, settings)
+    try:
+        async with Compute(settings, credentials) as compute:
+            findings, unknown = await sweeper.survey(projects)
+            report = Report([*findings], [*unknown])
+            shown = await _find_addresses(compute, projects if addresses else [], report)
+            if report.having(Status.TO_DELETE) and approve(report):
+                report.found = [*await sweeper.remove(findings, timeout)]
+                await _remove_addresses(compute, shown, report)
+            return report
+    finally:
+        await api.close()
+
+
+async def _find_addresses(
+    compute: Compute, projects: Sequence[str], report: Report
+) -> dict[str, list[Json]]:
+    found = {}
+    for project in projects:
+        with _unknown_on_error(project, report):
+            found[project] = await unused_addresses(compute, project)
+            report.found += [Address(a["name"], project, Status.TO_DELETE) for a in found[project]]
+    return found
+
+
+async def _remove_addresses(compute: Compute, shown: dict[str, list[Json]], report: Report) -> None:
+    for project, addresses in shown.items():
+        with _unknown_on_error(project, report):
+            names = await release_addresses(compute, addresses)
+            report.found += [Address(name, project, Status.DELETED) for name in names]
+
+
+@contextmanager
+def _unknown_on_error(project: str, report: Report) -> Iterator[None]:
+    try:
+        yield
+    except CloudError as error:
+        report.unknown.append(f"the addresses of {project} ({error})")

@@ -1,0 +1,151 @@
+"""Deleting a TPU and making it again. Its spec is on disk for as long as the cloud lacks it."""
+
+import asyncio
+import random
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from tpuflow.backends.tpu_api.client import location
+from tpuflow.backends.tpu_api.inventory import index_of
+from tpuflow.cloud.faults import CloudError
+from tpuflow.core.durations import format_duration
+from tpuflow.core.errors import BadInput, TpuflowError, nearest
+from tpuflow.core.lifecycle.places import RULES_OUT_A_PLACE
+from tpuflow.core.model import Stored
+from tpuflow.core.names import EXPIRES_LABEL, LABEL_PREFIX, OWNER_LABEL, Stamp
+from tpuflow.core.observation import Sighting
+from tpuflow.core.tpu import Place
+from tpuflow.settings import Settings
+from tpuflow.tools.encryption import seal, unseal
+from tpuflow.tools.fleet.machines import NotOurs, persistently
+from tpuflow.tools.tpus.admin import Desk
+from tpuflow.tools.tpus.find import Target
+
+
+class Blueprint(Stored):
+    name: str
+    place: Place
+    #: tpuflow's own, so that a fleet's host stays in its fleet and an expiry stays in force.
+    labels: dict[str, str]
+    #: It was deleted on purpose, so only an outright request brings it back.
+    unwanted: bool = False
+    #: On disk, this stands for the TPU's metadata.
+    sealed_metadata: str | None = None
+
+    @classmethod
+    def of(cls, target: Target, unwanted: bool = False) -> Self:
+        labels = {k: v for k, v in target.seen.labels.items() if k.startswith(LABEL_PREFIX)}
+        return cls(name=target.name, place=target.place, labels=labels, unwanted=unwanted)
+
+    def with_runtime(self, runtime: str | None) -> Self:
+        return self._with_tpu(runtime=runtime or self.place.tpu.runtime)
+
+    def _with_tpu(self, **fields: Any) -> Self:
+        tpu = self.place.tpu.model_copy(update=fields)
+        return self.model_copy(update={"place": self.place.model_copy(update={"tpu": tpu})})
+
+    def unsealed(self, settings: Settings) -> Self:
+        if self.sealed_metadata is None:
+            return self
+        if (metadata := unseal(settings, self.sealed_metadata)) is None:
+            raise BadInput(f"{self.path(settings)} was saved with another TPUFLOW_SECRET.")
+        return self._with_tpu(metadata=metadata)
+
+    def labels_at(self, now: float) -> dict[str, str]:
+        """An expiry that has passed would have the new TPU swept at once."""
+        stamp = Stamp.read(self.labels)
+        passed = stamp and stamp.expires_at and stamp.expires_at <= now
+        return {k: v for k, v in self.labels.items() if not (passed and k == EXPIRES_LABEL)}
+
+    def describes(self, seen: Sighting) -> bool:
+        return seen.labels.get(OWNER_LABEL) == self.labels.get(OWNER_LABEL)
+
+    def path(self, settings: Settings) -> Path:
+        return _folder(settings, self.place.project) / self.place.zone / f"{self.name}.json"
+
+    def save(self, settings: Settings) -> None:
+        path, sealed = self.path(settings), seal(settings, self.place.tpu.metadata)
+        saved = self._with_tpu(metadata={}).model_copy(update={"sealed_metadata": sealed})
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with NamedTemporaryFile("w", dir=path.parent, delete=False, encoding="utf-8") as draft:
+                draft.write(saved.model_dump_json(indent=2))
+            Path(draft.name).replace(path)
+        except OSError as error:
+            raise TpuflowError(f"Cannot save the spec to {path}: {error.strerror}.") from None
+
+
+def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -> Blueprint | None:
+    """Return the spec of a TPU that `delete` or `recreate` removed."""
+    found = [
+        plan
+        for plan in _saved(_folder(settings, project), zone)
+        if typed in (plan.name, plan.place.request_name, str(index_of(plan.name)))
+    ]
+    if found[1:]:
+        raise BadInput(f"Several saved specs match {typed!r}. Give the whole name and --zone.")
+    return found[0].unsealed(settings) if found else None
+
+
+async def check_runtime(desk: Desk, place: Place) -> None:
+    """Refuse a mistyped version while the TPU is still there."""
+    parent, runtime = location(place.project, place.zone), place.tpu.runtime or ""
+    try:
+        _, offered = await persistently(
+            lambda: desk.cloud.api.offers(parent), desk.settings.poll_interval
+        )
+    except CloudError as error:
+        raise TpuflowError(
+            f"Cannot check {runtime!r}, which --allow-unlisted skips: {error}"
+        ) from None
+    if runtime not in offered:
+        hint = nearest(runtime, offered) or " If it is right, pass --allow-unlisted."
+        raise BadInput(f"{place.zone} offers no version {runtime!r}. Nothing was changed.{hint}")
+
+
+async def recreate(
+    desk: Desk, plan: Blueprint, old: Target | None, *, retry: float | None, wait: bool
+) -> None:
+    plan.save(desk.settings)
+    if old:
+        await desk.delete(old, wait=True)
+    while True:
+        try:
+            await desk.make(
+                plan.place, plan.name, plan.labels_at(time.time()), plan.describes, wait
+            )
+            break
+        except TpuflowError as error:
+            if retry is None or _is_permanent(error):
+                raise TpuflowError(
+                    f"{plan.name} was not made again: {str(error).rstrip('.')}. Its spec is kept, "
+                    f"so `tpuflow recreate {plan.name}` takes it from here."
+                ) from None
+            pause = retry * random.uniform(1, 1.25)
+            desk.say(f"{error} Trying again in {format_duration(pause)}.")
+            await asyncio.sleep(pause)
+    if wait:  # Otherwise the request may yet fail.
+        plan.path(desk.settings).unlink(missing_ok=True)
+
+
+def _is_permanent(error: TpuflowError) -> bool:
+    if isinstance(error, CloudError):
+        return error.fault.kind in RULES_OUT_A_PLACE
+    return isinstance(error, NotOurs)
+
+
+def _folder(settings: Settings, project: str) -> Path:
+    return settings.home / "deleted" / project
+
+
+def _saved(folder: Path, zone: str | None) -> Iterator[Blueprint]:
+    for path in folder.glob(f"{zone or '*'}/*.json"):
+        try:
+            yield Blueprint.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise BadInput(f"The saved spec {path} cannot be read. Mend or remove it.") from None
