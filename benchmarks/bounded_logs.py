@@ -26,7 +26,7 @@ from tpuflow.core.plan import Plan
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 
@@ -68,7 +68,7 @@ async def watch(plan: Plan, journal: Journal, go: Path) -> Watched:
     settings, watched, said = Settings.load(), Watched(), list[str]()
     async with (
         open_cloud(settings) as cloud,
-        Lease(plan, journal, World(settings, cloud, said.append)) as lease,
+        Lease(plan, journal, Services(settings, cloud, said.append)) as lease,
     ):
         await lease.observer.observe(lease.progress, direct=True)  # Connecting is not measured.
         before = start_measuring(go)
@@ -102,7 +102,7 @@ async def run(name: str, script: str, go: Path) -> tuple[Watched, int]:
     )
     async with (
         open_cloud(settings) as cloud,
-        Lease(plan, journal, World(settings, cloud, lambda text: None)) as lease,
+        Lease(plan, journal, Services(settings, cloud, lambda text: None)) as lease,
     ):
         await lease.reach(Goal.SET_UP)
         while not (lease.progress.run and lease.progress.run.launched):

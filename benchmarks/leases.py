@@ -10,13 +10,13 @@ from pathlib import Path
 
 from google.auth.credentials import AnonymousCredentials
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 
@@ -29,15 +29,15 @@ def peak_megabytes() -> float:
 
 async def wait_in_queue(count: int, settings: Settings) -> tuple[float, float, float]:
     """Return the share of a core while waiting, and the memory before and with the leases."""
-    cloud = CloudTpus(settings, AnonymousCredentials())
-    world = World(settings, cloud, log=lambda text: None)
+    cloud = TpuApiBackend(settings, AnonymousCredentials())
+    services = Services(settings, cloud, write_log=lambda text: None)
     test = make_test(
         {"name": "t", "run": "true", "tpu": {"accelerator": "v6e-16", "zones": ZONE}}, Path()
     )
     before, leases = peak_megabytes(), []
     for number in range(count):
         owner = Owner(deployment="bench", dag="bench", run=str(number), test="t")
-        leases.append(Lease(*plan_lease(test, owner, settings.project, date(2026, 1, 1)), world))
+        leases.append(Lease(*plan_lease(test, owner, settings.project, date(2026, 1, 1)), services))
         await leases[-1].reach(Goal.REQUESTED)
     waiting = [asyncio.create_task(lease.reach(Goal.READY)) for lease in leases]
     await asyncio.sleep(SETTLE)

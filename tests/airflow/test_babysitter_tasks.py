@@ -41,7 +41,7 @@ def babysitter(**options):
 @pytest.mark.parametrize("off", [{}, {"release": None}, {"release": False}])
 async def test_a_switch_that_shows_as_off_is_off_after_a_run_with_it_on(bench, off):
     from tpuflow import TpuHook
-    from tpuflow.tools.babysitter.watches import Entry
+    from tpuflow.tools.babysitter.watches import WatchRecord
 
     await bench.cloud.request(Tpu(**ONE_WORKER).places(bench.project)[0], "mine", {}, {}, None)
     dag, adopt, _ = babysitter()
@@ -49,7 +49,7 @@ async def test_a_switch_that_shows_as_off_is_off_after_a_run_with_it_on(bench, o
     def releases(form):
         params = {**dag.params.dump(), "name": "mine", "run": "true", **form}
         watch = adopt.execute({"run_id": "r", "params": params})
-        return Entry(TpuHook().settings, watch["key"]).read().plan.watch.release
+        return WatchRecord(TpuHook().settings, watch["key"]).read().plan.watch.release
 
     assert await asyncio.to_thread(releases, {"release": True})
     assert not await asyncio.to_thread(releases, off)

@@ -2,7 +2,7 @@ from google.auth.credentials import AnonymousCredentials
 
 from tests.support.airflow import in_airflow
 from tests.support.leases import ONE_WORKER
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
 from tpuflow.settings import Settings
@@ -13,7 +13,7 @@ PROJECT = "project-to-sweep"
 @in_airflow
 async def test_the_sweeper_dag_removes_an_expired_lease_and_leaves_the_rest(deployment, tmp_path):
     endpoint = deployment.emulator.env["TPUFLOW_API_ENDPOINT"]
-    cloud = CloudTpus(Settings(home=tmp_path, api_endpoint=endpoint), AnonymousCredentials())
+    cloud = TpuApiBackend(Settings(home=tmp_path, api_endpoint=endpoint), AnonymousCredentials())
     (place,) = Tpu(**{**ONE_WORKER, "zones": "us-south1-a"}).places(PROJECT)
     owner = Owner(deployment="tests", dag="gone", run="long-ago", test="t")
     await cloud.request(place, "sweep-me", owner.labels(1, 1, expires_at=1), {}, None)

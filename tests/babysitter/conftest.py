@@ -10,8 +10,8 @@ from tpuflow.core.lifecycle import work
 from tpuflow.core.progress import Progress
 from tpuflow.core.tpu import Place, Tpu
 from tpuflow.tools.babysitter.run import babysit
-from tpuflow.tools.babysitter.start import Target, begin
-from tpuflow.tools.babysitter.watches import Entry, watch_key
+from tpuflow.tools.babysitter.start import WatchTarget, begin
+from tpuflow.tools.babysitter.watches import WatchRecord, watch_key
 
 NAME = "train"
 
@@ -34,12 +34,14 @@ class Nursery:
 
     async def begin(self, holder="a test", zone=None, **options):
         bench = self.bench
-        target = Target("" if "watchdog" in options else NAME, None, zone)
+        target = WatchTarget("" if "watchdog" in options else NAME, None, zone)
         options["env"] = {"SHARED": str(bench.shared), **options.get("env", {})}
-        return await begin(bench.world, bench.cloud, target, options, holder, bench.folder)
+        return await begin(bench.services, bench.cloud, target, options, holder, bench.folder)
 
-    def follow(self, turn):
-        self.tasks.append(asyncio.create_task(babysit(self.bench.world, self.bench.cloud, turn)))
+    def follow(self, claim):
+        self.tasks.append(
+            asyncio.create_task(babysit(self.bench.services, self.bench.cloud, claim))
+        )
 
     async def watch(self, **options):
         self.follow(await self.begin(**options))
@@ -93,7 +95,7 @@ class Nursery:
         return "\n".join(self.bench.said)
 
     def saved(self):
-        return Entry(self.bench.settings, self.key).read()
+        return WatchRecord(self.bench.settings, self.key).read()
 
     def progress(self):
         return Progress(self.saved().journal)

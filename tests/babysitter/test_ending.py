@@ -95,10 +95,10 @@ async def test_a_first_tpu_that_came_while_the_question_stood_is_deleted(
     nursery, tpuflow, monkeypatch
 ):
     async def it_comes():
-        nursery.follow(turn)
+        nursery.follow(claim)
         await nursery.holds(1)
 
-    turn = await nursery.begin(watchdog=nursery.watchdog())
+    claim = await nursery.begin(watchdog=nursery.watchdog())
     while_the_question_stands(monkeypatch, it_comes)
     assert (await tpuflow("delete", "train")).exit_code == 0
     assert (len(nursery.control.history()), nursery.bench.left()) == (1, [])

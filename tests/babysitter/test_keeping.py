@@ -31,7 +31,7 @@ SPEC = {
 
 
 async def forget_it(nursery, name="train"):
-    return await end_watch(nursery.bench.world, nursery.bench.project, ZONE, name)
+    return await end_watch(nursery.bench.services, nursery.bench.project, ZONE, name)
 
 
 @pytest.mark.parametrize(
@@ -98,8 +98,8 @@ async def test_an_orphaned_vm_is_kept_while_it_runs_and_replaced_once_dead(nurse
 
 async def test_failed_reads_dead_ssh_and_a_long_sleep_delete_nothing(nursery):
     bench, control, slept = nursery.bench, nursery.control, [0]
-    clock = bench.world.now
-    bench.world = replace(bench.world, now=lambda: clock() + slept[0])
+    clock = bench.services.now
+    bench.services = replace(bench.services, now=lambda: clock() + slept[0])
     await nursery.make()
     await nursery.watch(run='echo started >> "$SHARED/job"; sleep 1000', stall="1h")
     await nursery.until(lambda: nursery.lines("job"))
@@ -150,12 +150,12 @@ async def test_a_tpu_that_someone_else_made_again_is_left_alone(nursery, copies_
     await nursery.holds(1)
     labels = dict((await nursery.node()).labels) if copies_our_labels else {}
     await nursery.interrupt()
-    turn = await nursery.begin()
+    claim = await nursery.begin()
     nursery.control.preempt("train", "vanish")
     await until(lambda: not nursery.bench.left())
     await nursery.make(stamp=labels)
 
-    nursery.follow(turn)
+    nursery.follow(claim)
     ending = await nursery.ending()
     assert (ending.ok, "someone else has made a new train" in ending.message) == (False, True)
     assert (nursery.deletes(), nursery.states()) == ([], ["READY"])

@@ -17,7 +17,7 @@ from tpuflow.core.observation import (
     Phase,
     RunState,
     RunView,
-    Sighting,
+    TpuStatus,
     Trouble,
     WorkerView,
 )
@@ -145,7 +145,7 @@ def test_remains_that_will_not_go_are_deleted_for_as_long_as_it_takes():
     story.add(j.Accepted, adopted=("1",))
     story.abandon(FaultKind.PREEMPTED)
     story.add(j.Called, call="delete")
-    remains = Sighting(Phase.LOST, "SUSPENDED", marks=("1",))
+    remains = TpuStatus(Phase.LOST, "SUSPENDED", marks=("1",))
     assert isinstance(story.decision(story.now + 7 * 86400, remains), Delete)
 
 
@@ -162,7 +162,7 @@ def test_the_queue_timeout_counts_from_the_first_request_however_many_follow():
     assert story.decision(HOUR + 1, plan=plan).event.outcome is Outcome.NO_CAPACITY
 
 
-READY = Sighting(Phase.READY, "READY", uid="1", marks=("1",))
+READY = TpuStatus(Phase.READY, "READY", uid="1", marks=("1",))
 FROZEN = WorkerView(1, Trouble.NO_ANSWER, "timed out")
 STALLING = (STEPS[0], STEPS[1].model_copy(update={"stall": Stall(timeout=10 * MINUTE)}))
 

@@ -17,12 +17,12 @@ from google.cloud import tpu_v2
 from google.oauth2.credentials import Credentials
 
 from tests.support.leases import ZONE
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.registry import access_token
 from tpuflow.cloud.rest import RestApi
 from tpuflow.core.errors import BadInput, TryAgain
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 
 GRANTED = (200, {"access_token": "fresh", "expires_in": 3600})
 EXPIRED = (400, {"error": "invalid_grant", "error_description": "Token has been expired."})
@@ -104,7 +104,7 @@ async def over_tls(bench, monkeypatch):
     clouds = []
 
     def cloud(credentials):
-        clouds.append(CloudTpus(settings, credentials))
+        clouds.append(TpuApiBackend(settings, credentials))
         return clouds[-1]
 
     cloud.settings = settings
@@ -136,7 +136,7 @@ async def test_a_login_that_expires_is_denied_and_works_again_once_mended(over_t
 
 async def test_a_test_with_an_expired_login_ends_at_once_and_leaks_nothing(bench, over_tls, tokens):
     tokens.answer = EXPIRED
-    bench.world = World(over_tls.settings, over_tls(person(tokens.url)), bench.said.append)
+    bench.services = Services(over_tls.settings, over_tls(person(tokens.url)), bench.said.append)
     result = await bench.run(run="true", tpu={"accelerator": "v6e-1", "zones": ZONE})
     assert (result.outcome, bool(result.leaked)) == ("error", False)
     assert LOG_IN in result.reason

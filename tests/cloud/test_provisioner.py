@@ -5,8 +5,8 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.tpu_v2 import Node, QueuedResource
 
 from tests.support.leases import ZONE
-from tpuflow.backends.tpu_api import statuses as sightings
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api import statuses
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.backends.tpu_api.client import location
 from tpuflow.core.tpu import Tpu
 
@@ -68,7 +68,7 @@ async def test_a_plain_node_carries_its_tier(bench, tier):
 
 
 async def test_a_read_that_times_out_is_unknown_and_not_absent(bench):
-    cloud = CloudTpus(
+    cloud = TpuApiBackend(
         bench.settings.model_copy(update={"api_timeout": 0.2}), AnonymousCredentials()
     )
     bench.control.delay("Get*", 30)
@@ -79,11 +79,11 @@ async def test_a_read_that_times_out_is_unknown_and_not_absent(bench):
 
 @pytest.mark.filterwarnings("ignore:Unrecognized")
 def test_states_newer_than_the_client_are_never_taken_for_a_loss():
-    assert sightings.of_nodes([Node(state=99)]).phase == "unsettled"
-    assert sightings.of_queued_resource(QueuedResource(state={"state": 99}), []).phase == "unknown"
+    assert statuses.of_nodes([Node(state=99)]).phase == "unsettled"
+    assert statuses.of_queued_resource(QueuedResource(state={"state": 99}), []).phase == "unknown"
 
 
 def test_a_worker_with_two_interfaces_is_one_worker():
     endpoints = [{"ip_address": f"127.0.0.{n}"} for n in range(4)]
     node = Node(network_configs=[{}, {}], network_endpoints=endpoints)
-    assert [w.internal_ip for w in sightings.workers_of([node])] == ["127.0.0.0", "127.0.0.2"]
+    assert [w.internal_ip for w in statuses.workers_of([node])] == ["127.0.0.0", "127.0.0.2"]

@@ -19,7 +19,7 @@ from tpuflow.core.observation import (
     Phase,
     RunState,
     RunView,
-    Sighting,
+    TpuStatus,
     Trouble,
     Worker,
     WorkerView,
@@ -36,10 +36,10 @@ WORKERS = (Worker(index=0, internal_ip="10.0.0.1"),)
 WORK = Step(name="work", kind="work", script="bench")
 TWO_ZONES = ("us-east5-b", "europe-west4-a")
 
-ABSENT, UNKNOWN = Sighting(Phase.ABSENT), Sighting(Phase.UNKNOWN, "unknown (503)")
-QUEUED = Sighting(Phase.QUEUED, "WAITING_FOR_RESOURCES", OURS)
-PROVISIONING = Sighting(Phase.PROVISIONING, "PROVISIONING", OURS, deletable=False)
-READY = Sighting(Phase.READY, "READY", OURS, uid="7", accelerator="v6e-1", workers=WORKERS)
+ABSENT, UNKNOWN = TpuStatus(Phase.ABSENT), TpuStatus(Phase.UNKNOWN, "unknown (503)")
+QUEUED = TpuStatus(Phase.QUEUED, "WAITING_FOR_RESOURCES", OURS)
+PROVISIONING = TpuStatus(Phase.PROVISIONING, "PROVISIONING", OURS, deletable=False)
+READY = TpuStatus(Phase.READY, "READY", OURS, uid="7", accelerator="v6e-1", workers=WORKERS)
 REPAIRING = replace(READY, phase=Phase.UNSETTLED, detail="REPAIRING")
 SILENT = WorkerView(0, Trouble.NO_ANSWER, "timed out")
 

@@ -26,8 +26,8 @@ async def test_waiting_for_a_turn_does_not_count_against_the_timeout(bench):
     second = bench.lease(tpu=THEIRS, run="true", timeout="5s")
     waiting = bench.start(second)
     await until(lambda: any("in use by t of suite (run-0)" in line for line in bench.said))
-    began = second.world.now()
-    await until(lambda: second.world.now() > began + 5)
+    began = second.services.now()
+    await until(lambda: second.services.now() > began + 5)
     await bench.finish(first)
     assert (await waiting).outcome == "passed"
 

@@ -96,11 +96,11 @@ async def test_retries_keep_the_request_and_fresh_starts_replace_it_in_any_zone(
 async def test_a_lease_is_released_from_its_owner_alone(bench):
     lease = bench.lease("lost", tpu=TWO_ZONES, run="true")
     await lease.reach(Goal.REQUESTED)
-    world = type(bench.world)(
+    services = type(bench.services)(
         bench.settings.model_copy(update={"secret": None}), bench.cloud, print
     )
     later = bench.lease("lost", tpu=TWO_ZONES, run="true", plan={"rerun": True})
-    stranger = Lease(later.plan, Journal(), world)
+    stranger = Lease(later.plan, Journal(), services)
     await stranger.ask_release()
     await stranger.reach(Goal.RELEASED)
     assert bench.left() == []
@@ -142,7 +142,7 @@ async def test_any_run_id_gives_names_and_labels_that_the_api_takes(bench, run_i
     await lease.reach(Goal.REQUESTED)
     (request,) = bench.control.state()["queued_resources"]
     assert request["labels"]["tpuflow-owner"] == lease.plan.owner.digest
-    assert int(request["labels"]["tpuflow-expires"]) > lease.world.now() + 3 * 3600
+    assert int(request["labels"]["tpuflow-expires"]) > lease.services.now() + 3 * 3600
 
 
 async def test_no_more_tpus_are_held_than_the_limit(bench):

@@ -55,7 +55,7 @@ async def until_grouped(bench, lease, printed, groups):
     await until(lambda: "\n".join(bench.said).count(printed) == 4)
     async with asyncio.timeout(PATIENCE):
         while True:
-            dumps = await stacks(lease.observer.crew)
+            dumps = await stacks(lease.observer.worker_group)
             if [group.workers for group in group_stacks(dumps)] == groups:
                 return
 
@@ -71,7 +71,7 @@ async def test_the_worker_that_never_joins_an_all_reduce_stands_first(bench):
     with socket.create_server(("127.0.0.1", 0)) as free:
         env = {"COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}"}
     skipped = 0
-    bench.world = replace(bench.world, now=lambda: time.time() + skipped)
+    bench.services = replace(bench.services, now=lambda: time.time() + skipped)
     lease = job(bench, ALL_REDUCE, env=env, stall={"timeout": "1s", "startup": "10m"})
     running = bench.start(lease)
     await until_grouped(bench, lease, "total 10", [(2,), (0, 1, 3)])

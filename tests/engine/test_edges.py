@@ -87,7 +87,7 @@ async def test_outputs_that_we_cannot_read_are_our_error_and_not_the_jobs_failur
 async def test_a_crash_of_the_loop_itself_is_stored_as_an_error_and_releases(bench, monkeypatch):
     monkeypatch.setattr("tpuflow.core.lifecycle.health.work", lambda s: 1 / 0)
     lease = bench.lease(run="true")
-    result = await run_test(lease.plan, lease.journal, bench.world, asyncio.Event())
+    result = await run_test(lease.plan, lease.journal, bench.services, asyncio.Event())
     assert (result.outcome, result.stored, bench.left()) == ("error", True, [])
     assert "ZeroDivisionError" in result.reason
 
@@ -99,7 +99,7 @@ async def test_a_borrowed_tpu_is_handed_back_without_the_journal(bench):
         await first.reach(Goal.READY)
         await first.advance(Goal.FINISHED)
     plan = first.plan.model_copy(update={"rerun": True})
-    async with Lease(plan, Journal(), bench.world) as teardown:
+    async with Lease(plan, Journal(), bench.services) as teardown:
         await teardown.ask_release()
         await teardown.reach(Goal.RELEASED)
     assert not [p for p in bench.control.processes("theirs") if "sleep 1004" in p["command"]]

@@ -252,7 +252,7 @@ async def test_a_test_that_can_write_nothing_here_ends_and_gives_its_tpu_back(
     for folder in ("collecting", "leases"):
         (bench.settings.home / folder).touch()
     lease = bench.lease(run=script, budgets={"collect": 0})
-    result = await run_test(lease.plan, lease.journal, bench.world, asyncio.Event())
+    result = await run_test(lease.plan, lease.journal, bench.services, asyncio.Event())
     assert (result.outcome, bench.left()) == (outcome, [])
     assert cause in result.reason
 

@@ -29,7 +29,7 @@ def keys(bench):
 
 def set_to(bench, mode):
     settings = bench.settings.model_copy(update={"os_login": mode})
-    bench.world = replace(bench.world, settings=settings)
+    bench.services = replace(bench.services, settings=settings)
 
 
 async def turn_on_in_project(bench):
@@ -91,7 +91,7 @@ async def test_a_key_in_the_profile_that_is_refused_names_the_roles(bench):
         await until(lambda: lease.progress.hold and lease.progress.hold.user)
         running.cancel()
         await asyncio.wait([running])
-    bench.world = replace(bench.world, now=lambda: time.time() + lease.plan.budgets.connect)
+    bench.services = replace(bench.services, now=lambda: time.time() + lease.plan.budgets.connect)
     result = await bench.finish(bench.successor(lease))
     assert (result.outcome, keys(bench)) == ("error", [])
     assert f"OS Login refuses {USER}" in result.reason

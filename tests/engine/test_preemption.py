@@ -36,7 +36,7 @@ async def test_the_test_runs_again_on_a_new_tpu(bench, shape, provisioning):
 
 
 async def test_a_loss_is_noticed_while_ssh_hangs(bench):
-    bench.world = type(bench.world)(
+    bench.services = type(bench.services)(
         bench.settings.model_copy(update={"ssh_timeout": 1000}), bench.cloud, bench.said.append
     )
     lease = bench.lease(run=FIRST_ATTEMPT_HANGS)
@@ -129,8 +129,8 @@ async def test_waiters_in_one_zone_share_their_listings(bench):
     leases = [bench.lease(run="true") for _ in range(20)]
     for lease in leases:
         await lease.reach(Goal.REQUESTED)
-    looks, glance = [], bench.cloud.glance
-    bench.cloud.glance = lambda *arguments: looks.append(1) or glance(*arguments)
+    looks, get_cached = [], bench.cloud.get_cached
+    bench.cloud.get_cached = lambda *arguments: looks.append(1) or get_cached(*arguments)
     reads = len(bench.control.calls("Get*"))
     watching = [asyncio.create_task(lease.watch(Goal.READY)) for lease in leases]
     await until(lambda: len(looks) >= 200)

@@ -20,7 +20,7 @@ from tests.fleet.helpers import (
     tpus,
 )
 from tests.support.programs import require
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.cli import listing
 
 SMALL = ("-a", "v6e-8", "-z", ZONE)
@@ -135,7 +135,7 @@ def test_a_reimaged_host_has_the_new_runtime_and_stays_in_its_fleet(cli, make_fl
 
 @pytest.mark.parametrize(("command", "call"), [("delete", "DeleteNode"), ("stop", "StopNode")])
 def test_the_watch_is_ended_before_the_tpu_is_touched(control, cli, monkeypatch, command, call):
-    async def end_watch(world, *which):
+    async def end_watch(services, *which):
         ended.append((which, control.calls(call)))
 
     ended = []
@@ -166,8 +166,8 @@ def test_ssh_refuses_a_host_key_other_than_the_published_one(control, cli, monke
     require("ssh", package="openssh-client")
     cli("create", "one", *SMALL)
     cli("create", "two", *SMALL)
-    identify = CloudTpus.identify
-    monkeypatch.setattr(CloudTpus, "identify", lambda s, p, _, w: identify(s, p, "two", w))
+    identify = TpuApiBackend.identify
+    monkeypatch.setattr(TpuApiBackend, "identify", lambda s, p, _, w: identify(s, p, "two", w))
     assert "Host key verification failed" in cli("ssh", "one", "--", "touch in", code=255).err
     assert not (home(control, "one") / "in").exists()
 

@@ -6,10 +6,10 @@ import json
 from google.auth.credentials import AnonymousCredentials
 
 from tests.support.leases import PATIENCE
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
 from tpuflow.tools.runner.run import run_test
 
@@ -23,10 +23,10 @@ async def finish(plan, journal, cancel=False):
     settings, cancelled = Settings.load(), asyncio.Event()
     if cancel:
         cancelled.set()
-    tpus = CloudTpus(settings, AnonymousCredentials())
+    tpus = TpuApiBackend(settings, AnonymousCredentials())
     try:
         async with asyncio.timeout(PATIENCE):
-            return await run_test(plan, journal, World(settings, tpus, print), cancelled)
+            return await run_test(plan, journal, Services(settings, tpus, print), cancelled)
     finally:
         await tpus.close()
 

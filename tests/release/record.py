@@ -24,14 +24,14 @@ from tests.release.recording import SCRATCH
 from tests.results.making import STEADY, run_night, run_nights
 from tests.support.postgres import running_postgres
 from tests.support.programs import require
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.plan import Limit
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.local.airflow import LocalAirflow
 from tpuflow.local.client import wait_until
 from tpuflow.settings import Settings
@@ -121,12 +121,12 @@ class Recorder:
 
     async def leases(self):
         settings, control = self.start_afresh("leases"), self.emulator.control
-        world = World(settings, CloudTpus(settings, AnonymousCredentials()), print)
+        services = Services(settings, TpuApiBackend(settings, AnonymousCredentials()), print)
         (self.scratch / "bench.py").touch()
-        self.keep_lease("planned", self.plan(world, **RARER_FIELDS))
+        self.keep_lease("planned", self.plan(services, **RARER_FIELDS))
 
         control.hold("WAITING_FOR_RESOURCES")
-        async with self.plan(world) as lease:
+        async with self.plan(services) as lease:
             await lease.reach(Goal.REQUESTED)
             self.keep_lease("queued", lease)
             control.release()
@@ -142,21 +142,21 @@ class Recorder:
 
         control.reset()
         cloud.create_node(self.emulator, "theirs", **NODE)
-        async with self.plan(world, tpu={"existing": "theirs", "zones": cloud.ZONE}) as lease:
+        async with self.plan(services, tpu={"existing": "theirs", "zones": cloud.ZONE}) as lease:
             await lease.reach(Goal.SET_UP)
             await lease.start_step("work")
             self.keep_lease("borrowed", lease)
-        await world.cloud.close()
+        await services.cloud.close()
 
     def is_queued(self):
         requests = self.emulator.control.state()["queued_resources"]
         return [each["state"] for each in requests] == ["WAITING_FOR_RESOURCES"]
 
-    def plan(self, world, **fields):
+    def plan(self, services, **fields):
         test = make_test(TEST | fields, self.scratch)
         owner = Owner(deployment="pinned", dag="nightly", run="scheduled__2026-01-02", test="bench")
         limit, night = Limit.of_suite("nightly", 2), date(2026, 1, 2)
-        return Lease(*plan_lease(test, owner, self.emulator.project, night, limit=limit), world)
+        return Lease(*plan_lease(test, owner, self.emulator.project, night, limit=limit), services)
 
     def keep_lease(self, stage, lease):
         parts = {"plan": lease.plan, "journal": lease.journal}

@@ -5,7 +5,7 @@ import pytest
 from tests.remote.helpers import KEY
 from tests.support.sshd import USER, start_servers
 from tpuflow.core.errors import TryAgain
-from tpuflow.remote import Crew, Limits
+from tpuflow.remote import Limits, WorkerGroup
 from tpuflow.settings import Settings
 
 
@@ -29,7 +29,7 @@ class Site:
         port = self.first.port
         return Settings(**{"api_endpoint": "127.0.0.1:9", "ssh_port": port, **given})
 
-    def crew(
+    def worker_group(
         self,
         lease="lease",
         generation=1,
@@ -39,7 +39,7 @@ class Site:
         created=False,
         **settings,
     ):
-        crew = Crew(
+        worker_group = WorkerGroup(
             self.settings(**settings),
             key,
             lease=lease,
@@ -51,18 +51,18 @@ class Site:
             created=created,
             limits=Limits(**limits or {}),
         )
-        self.crews.append(crew)
-        return crew
+        self.crews.append(worker_group)
+        return worker_group
 
 
 @pytest.fixture
 async def site(tmp_path):
     site = Site(tmp_path)
     yield site
-    for crew in site.crews:
+    for worker_group in site.crews:
         if any(any(server.home.glob("tpuflow-leases/*/*/runs")) for server in site.servers):
             with suppress(TryAgain):
-                await crew.reset()
-        await crew.close()
+                await worker_group.reset()
+        await worker_group.close()
     for server in site.servers:
         server.close()

@@ -29,12 +29,12 @@ async def until(condition, seconds=60):
         await asyncio.sleep(0.02)
 
 
-async def follow(crew, run, what, done=None):
+async def follow(worker_group, run, what, done=None):
     """Look until the run is over on its workers, or `done(lines)`. Return runs and lines."""
     lines, offsets = [], {}
 
     async def look():
-        seen = await crew.look(run, what, offsets)
+        seen = await worker_group.look(run, what, offsets)
         lines.extend(seen.lines)
         offsets.update(seen.offsets)
         views = [v for v in seen.views if what.workers is None or v.index in what.workers]
@@ -44,18 +44,18 @@ async def follow(crew, run, what, done=None):
     return await until(look), lines
 
 
-async def complete(crew, what, run="run", env=None, secrets=None, **options):
-    await crew.launch(run, what, env or {}, secrets or {}, **options)
-    return await follow(crew, run, what)
+async def complete(worker_group, what, run="run", env=None, secrets=None, **options):
+    await worker_group.launch(run, what, env or {}, secrets or {}, **options)
+    return await follow(worker_group, run, what)
 
 
-async def view(crew, run=None, what=None, worker=0):
-    return (await crew.look(run, what, {})).views[worker]
+async def view(worker_group, run=None, what=None, worker=0):
+    return (await worker_group.look(run, what, {})).views[worker]
 
 
-async def stacks(crew):
+async def stacks(worker_group):
     """The dumps of the workers that gave one."""
-    answers = await crew.latest_stacks()
+    answers = await worker_group.latest_stacks()
     return {worker: dump for worker, dump in answers.items() if dump and isinstance(dump, str)}
 
 

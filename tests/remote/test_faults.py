@@ -12,7 +12,7 @@ from tests.emulator.helpers import ZONE, Cloud
 from tests.remote.helpers import KEY, complete, follow, step, until, view
 from tpuflow.core.errors import StepRefused
 from tpuflow.core.observation import RunState, Trouble, Worker
-from tpuflow.remote import Crew, with_key, wrap_startup_script
+from tpuflow.remote import WorkerGroup, with_key, wrap_startup_script
 from tpuflow.settings import Settings
 
 
@@ -28,62 +28,62 @@ async def tpu(emulator):
     addresses = [each["address"] for each in cloud.workers()]
     workers = [Worker(index=n, internal_ip=address) for n, address in enumerate(addresses)]
 
-    def crew(**settings):
+    def worker_group(**settings):
         place = {"project": cloud.project, "zone": ZONE, "workers": workers}
-        crews.append(Crew(Settings(**settings), KEY, lease="lease", generation=1, **place))
+        crews.append(WorkerGroup(Settings(**settings), KEY, lease="lease", generation=1, **place))
         return crews[-1]
 
-    first = crew()
+    first = worker_group()
     await until(lambda: booted(first))
-    yield crew
+    yield worker_group
     for each in crews:
         await each.close()
 
 
-async def booted(crew):
-    views = (await crew.look(None, None, {})).views
+async def booted(worker_group):
+    views = (await worker_group.look(None, None, {})).views
     return all(each.startup.succeeded for each in views) and views
 
 
 async def test_a_job_outlives_cut_connections(emulator, tpu, shared_folder, tmp_path):
     go = shared_folder / tmp_path.name
-    crew = tpu()
+    worker_group = tpu()
     what = step(f"echo ran; until [ -e {go} ]; do sleep 0.02; done; exit 255")
     for _ in range(2):
-        await crew.launch("run", what, {}, {})
+        await worker_group.launch("run", what, {}, {})
         emulator.control.ssh("tpu", "cut")
-        assert (await view(crew, "run")).run.state is RunState.RUNNING
+        assert (await view(worker_group, "run")).run.state is RunState.RUNNING
         emulator.control.ssh("tpu", "cut")
     go.touch()
-    runs, lines = await follow(crew, "run", what)
+    runs, lines = await follow(worker_group, "run", what)
     assert ([run.exit_code for run in runs], sorted(lines)) == ([255] * 2, ["[w0] ran", "[w1] ran"])
 
 
 async def test_a_hung_worker_is_trouble_until_it_answers_again(emulator, tpu):
-    crew = tpu(ssh_timeout=1.5)
-    await until(lambda: booted(crew))
+    worker_group = tpu(ssh_timeout=1.5)
+    await until(lambda: booted(worker_group))
     emulator.control.ssh("tpu", "hang", worker=1)
 
     async def only_that_one_is_silent():
-        seen = await asyncio.wait_for(crew.look(None, None, {1: 7}), 15)
+        seen = await asyncio.wait_for(worker_group.look(None, None, {1: 7}), 15)
         assert (seen.views[1].trouble, seen.offsets[1]) == (Trouble.NO_ANSWER, 7)
         return seen.views[0].trouble is None
 
     await until(only_that_one_is_silent)
     emulator.control.ssh("tpu", "ok")
-    await until(lambda: booted(crew))
+    await until(lambda: booted(worker_group))
 
 
 async def test_a_reboot_shows_as_a_new_boot_and_a_vanished_run(emulator, tpu):
-    crew, what = tpu(), step("sleep 600")
-    await crew.launch("run", what, {}, {})
-    before = await view(crew)
+    worker_group, what = tpu(), step("sleep 600")
+    await worker_group.launch("run", what, {}, {})
+    before = await view(worker_group)
     emulator.control.maintenance("tpu", seconds=0.05)
-    runs, _ = await follow(crew, "run", what)
+    runs, _ = await follow(worker_group, "run", what)
     assert [run.state for run in runs] == [RunState.VANISHED] * 2
-    assert (await until(lambda: booted(crew)))[0].host_key != before.host_key
-    assert await crew.stop("run", what) == ()
-    runs, _ = await complete(crew, step("true"), "next")
+    assert (await until(lambda: booted(worker_group)))[0].host_key != before.host_key
+    assert await worker_group.stop("run", what) == ()
+    runs, _ = await complete(worker_group, step("true"), "next")
     assert all(run.succeeded for run in runs)
 
 
@@ -100,22 +100,24 @@ def small_disk(site):
 
 @pytest.mark.parametrize("script", ["cat /dev/zero >fill || true", "head -c 9000000 /dev/zero"])
 async def test_a_full_disk_is_reported_and_is_no_pass(site, small_disk, script):
-    crew = site.crew()
-    (run,), _ = await complete(crew, step(script))
+    worker_group = site.worker_group()
+    (run,), _ = await complete(worker_group, step(script))
     assert (run.state, run.succeeded, run.disk_full) == (RunState.EXITED, False, True)
     with pytest.raises(StepRefused, match="the disk is full"):
-        await crew.launch("next", step("true"), {}, {})
-    assert await crew.stop("next", step("true")) == ()
-    await crew.vacate()
-    (run,), _ = await complete(crew, step("true"), "last")
+        await worker_group.launch("next", step("true"), {}, {})
+    assert await worker_group.stop("next", step("true")) == ()
+    await worker_group.vacate()
+    (run,), _ = await complete(worker_group, step("true"), "last")
     assert run.succeeded
 
 
 async def test_vacating_never_empties_what_is_still_mounted(site, small_disk):
-    crew, bucket = site.crew(), site.first.tmp / "bucket"
+    worker_group, bucket = site.worker_group(), site.first.tmp / "bucket"
     bucket.mkdir()
     (bucket / "model").touch()
-    (run,), _ = await complete(crew, step(f"mkdir data; mount --bind {bucket} data", "setup"))
+    (run,), _ = await complete(
+        worker_group, step(f"mkdir data; mount --bind {bucket} data", "setup")
+    )
     assert run.succeeded
-    await crew.vacate()
+    await worker_group.vacate()
     assert (bucket / "model").exists()

@@ -57,30 +57,30 @@ async def boot(server, script):
     [("#!/bin/cat\nit's $exact\n", 0, ""), ("echo 'no disk' >&2; exit 3", 3, "no disk")],
 )
 async def test_a_startup_scripts_end_is_reported(site, script, code, tail):
-    crew = site.crew()
-    assert (await view(crew)).startup.state is RunState.MISSING
+    worker_group = site.worker_group()
+    assert (await view(worker_group)).startup.state is RunState.MISSING
     assert await (await boot(site.first, script)).wait() == code
-    seen = await crew.look(None, None, {})
+    seen = await worker_group.look(None, None, {})
     assert (seen.views[0].startup.exit_code, seen.views[0].startup.tail) == (code, tail)
     assert seen.lines == [f"[w0] {line}" for line in (tail or script).splitlines()]
-    assert (await crew.look(None, None, seen.offsets)).lines == []
+    assert (await worker_group.look(None, None, seen.offsets)).lines == []
     folder = site.first.tmp / "tpuflow-startup"
     modes = [(folder / name).stat().st_mode & 0o777 for name in (".", "marker", "log/0", "script")]
     assert modes == [0o755, 0o644, 0o644, 0o700]
     Record(folder / "marker").update(boot_id="an earlier boot")
-    assert (await view(crew)).startup.state is RunState.MISSING
+    assert (await view(worker_group)).startup.state is RunState.MISSING
 
 
 async def test_a_startup_script_shows_while_it_runs(site):
-    crew = site.crew()
+    worker_group = site.worker_group()
     script = await boot(site.first, "echo installing; until [ -e ~/go ]; do sleep 0.02; done")
 
     async def first_lines():
-        return (await crew.look(None, None, {})).lines
+        return (await worker_group.look(None, None, {})).lines
 
     try:
         assert await until(first_lines) == ["[w0] installing"]
-        assert (await view(crew)).startup.state is RunState.RUNNING
+        assert (await view(worker_group)).startup.state is RunState.RUNNING
     finally:
         (site.first.home / "go").touch()
         await script.wait()

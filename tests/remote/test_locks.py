@@ -13,13 +13,21 @@ LEAVES_THINGS = step(DAEMON.format("daemon") + "touch file", "setup", cleanup="t
 
 async def test_of_rivals_one_gets_all_workers_until_it_vacates(site):
     site.start(2)
-    crews = [site.crew("a"), site.crew("b"), site.crew("a", deployment="other")]
-    won = await asyncio.gather(*(crew.lock(None, f"crew {n}") for n, crew in enumerate(crews)))
+    crews = [
+        site.worker_group("a"),
+        site.worker_group("b"),
+        site.worker_group("a", deployment="other"),
+    ]
+    won = await asyncio.gather(
+        *(worker_group.lock(None, f"crew {n}") for n, worker_group in enumerate(crews))
+    )
     assert sum(won) == 1
     winner, loser = crews[won.index(True)], crews[won.index(False)]
     await loser.vacate()
-    for crew, holder in ((winner, None), (loser, f"crew {won.index(True)}")):
-        assert [each.locked_by for each in (await crew.look(None, None, {})).views] == [holder] * 2
+    for worker_group, holder in ((winner, None), (loser, f"crew {won.index(True)}")):
+        assert [each.locked_by for each in (await worker_group.look(None, None, {})).views] == [
+            holder
+        ] * 2
     with pytest.raises(StepRefused, match="locked by crew"):
         await loser.launch("run", step("true"), {}, {})
     assert await winner.lock(None, "again")
@@ -33,23 +41,23 @@ async def test_of_rivals_one_gets_all_workers_until_it_vacates(site):
 
 async def test_a_partial_lock_is_given_back(site):
     _, second = site.start(2)
-    assert await site.crew("a", workers=[second.worker()]).lock(None, "a")
-    assert not await site.crew("b").lock(None, "b")
-    assert (await view(site.crew("c"))).locked_by is None
+    assert await site.worker_group("a", workers=[second.worker()]).lock(None, "a")
+    assert not await site.worker_group("b").lock(None, "b")
+    assert (await view(site.worker_group("c"))).locked_by is None
 
 
 async def test_a_silent_worker_does_not_cost_a_holder_its_lock(site):
     _, second = site.start(2)
-    assert await site.crew("a").lock(None, "a")
+    assert await site.worker_group("a").lock(None, "a")
     second.close()
     with pytest.raises(TryAgain):
-        await site.crew("a").lock(None, "a")
-    assert (await view(site.crew("b"))).locked_by == "a"
+        await site.worker_group("a").lock(None, "a")
+    assert (await view(site.worker_group("b"))).locked_by == "a"
 
 
 @pytest.mark.parametrize("other_user", [False, True])
 async def test_an_expired_holder_is_put_out(site, other_user):
-    old, new, server = site.crew("old"), site.crew("new"), site.first
+    old, new, server = site.worker_group("old"), site.worker_group("new"), site.first
     assert await old.lock(time.time() + 600, "old")
     await complete(old, LEAVES_THINGS)
     assert not await new.lock(None, "new")
@@ -70,7 +78,7 @@ async def test_an_expired_holder_is_put_out(site, other_user):
 
 
 async def test_a_newer_generation_takes_over_and_an_older_cannot_touch_it(site):
-    old, new = site.crew(generation=9), site.crew(generation=10)
+    old, new = site.worker_group(generation=9), site.worker_group(generation=10)
     assert await old.lock(None, "old")
     await complete(old, LEAVES_THINGS)
     assert await new.lock(None, "new")
@@ -80,4 +88,4 @@ async def test_a_newer_generation_takes_over_and_an_older_cannot_touch_it(site):
     assert not await old.lock(None, "old")
     await old.vacate()
     assert alive(await pid_in(site.first.home / "kept"))
-    assert (await view(site.crew("other"))).locked_by == "new"
+    assert (await view(site.worker_group("other"))).locked_by == "new"

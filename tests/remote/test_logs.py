@@ -17,24 +17,24 @@ def left_out(text):
 
 
 async def test_a_new_watcher_does_not_replay_the_log(site):
-    crew = site.crew()
+    worker_group = site.worker_group()
     what = step("printf 'one\\nhalf'; until [ -e ~/go ]; do sleep 0.02; done; printf ' done\\nend'")
-    await crew.launch("run", what, {}, {})
-    assert (await follow(crew, "run", what, lambda lines: lines))[1] == ["[w0] one"]
-    again = await crew.look("run", what, {})
+    await worker_group.launch("run", what, {}, {})
+    assert (await follow(worker_group, "run", what, lambda lines: lines))[1] == ["[w0] one"]
+    again = await worker_group.look("run", what, {})
     assert again.lines == ["[w0] one"], "nothing has said yet that it arrived"
-    await crew.look("run", what, again.offsets)
+    await worker_group.look("run", what, again.offsets)
     (site.first.home / "go").touch()
-    assert (await follow(site.crew(), "run", what))[1] == ["[w0] half done", "[w0] end"]
+    assert (await follow(site.worker_group(), "run", what))[1] == ["[w0] half done", "[w0] end"]
 
 
 async def test_a_flood_costs_the_watcher_little_and_the_log_keeps_head_and_tail(site, tmp_path):
-    crew = site.crew(limits={"log_segment": 100_000, "forwarded": 32_000})
+    worker_group = site.worker_group(limits={"log_segment": 100_000, "forwarded": 32_000})
     what = step("echo first; head -c 100000000 /dev/zero | tr '\\0' x; echo; echo last")
-    (run,), lines = await complete(crew, what)
+    (run,), lines = await complete(worker_group, what)
     assert (run.succeeded, lines[0], lines[-1]) == (True, "[w0] first", "[w0] last")
     assert sum(map(len, lines)) < 70_000
-    await crew.collect("run", what, tmp_path)
+    await worker_group.collect("run", what, tmp_path)
     log = (tmp_path / "worker-0/log.txt").read_text()
     assert (log[:7], log[-7:]) == ("first\nx", "x\nlast\n")
     assert len(log) < 500_100
@@ -42,7 +42,7 @@ async def test_a_flood_costs_the_watcher_little_and_the_log_keeps_head_and_tail(
 
 
 async def test_secrets_stay_out_of_logs_outputs_and_command_lines(site, tmp_path):
-    crew = site.crew()
+    worker_group = site.worker_group()
     secrets = {"TOKEN": "hunter2-token", "KEY": "{\n  private-line-one\n  private-line-two\n}"}
     script = """
         printf %s "${TOKEN:0:5}"; sleep 0.1; echo "${TOKEN:5}"
@@ -50,10 +50,12 @@ async def test_secrets_stay_out_of_logs_outputs_and_command_lines(site, tmp_path
         echo "a $TOKEN" >"$TPUFLOW_OUTPUT/of-$TOKEN"
         cat /proc/[0-9]*/cmdline >~/commands 2>/dev/null || true
         exit 3"""
-    (run,), lines = await complete(crew, step(script), secrets=secrets, mask=["earlier-secret"])
+    (run,), lines = await complete(
+        worker_group, step(script), secrets=secrets, mask=["earlier-secret"]
+    )
     assert run.tail.split("\n") == ["***", "***", "  ***", "}", "***"]
     assert lines == [f"[w0] {line}" for line in run.tail.split("\n")]
-    await site.crew().collect("run", step(script), tmp_path / "got")
+    await site.worker_group().collect("run", step(script), tmp_path / "got")
     assert (tmp_path / "got/worker-0/output/of-***").read_text() == "a ***\n"
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     leaks = [path.name for path in files if re.search(b"hunter2-t|private-line", path.read_bytes())]
@@ -61,26 +63,26 @@ async def test_secrets_stay_out_of_logs_outputs_and_command_lines(site, tmp_path
 
 
 async def test_what_a_setups_leftover_writes_later_is_not_collected_unmasked(site, tmp_path):
-    crew = site.crew()
+    worker_group = site.worker_group()
     later = "until [ -e ~/go ]; do sleep 0.02; done; echo $S | tee -a a; touch ~/done"
     what = step(f"cd $TPUFLOW_OUTPUT; echo early >a; ({later}) &", "setup")
-    await complete(crew, what, secrets={"S": "hunter2"})
+    await complete(worker_group, what, secrets={"S": "hunter2"})
     (site.first.home / "go").touch()
     await until((site.first.home / "done").exists)
-    await crew.reset()
-    await crew.collect("run", what, tmp_path)
+    await worker_group.reset()
+    await worker_group.collect("run", what, tmp_path)
     assert (tmp_path / "worker-0/output/a").read_text() == "early\n"
     assert (tmp_path / "worker-0/log.txt").read_text() == "***\n"
 
 
 async def test_only_regular_files_within_the_limit_are_collected(site, tmp_path):
-    crew = site.crew(limits={"output": 2_000_000})
+    worker_group = site.worker_group(limits={"output": 2_000_000})
     script = """cd $TPUFLOW_OUTPUT; mkdir -p a/b; seq 200000 >a/b/numbers; : >empty
         echo 1 >$'\\xff\\n'
         head -c 3000000 /dev/zero >huge; mkfifo pipe; ln -s ~ folder; ln -s a/b/numbers link"""
-    await complete(crew, step(script))
+    await complete(worker_group, step(script))
     for _ in range(2):
-        assert await crew.collect("run", step(script), tmp_path / "got") == ()
+        assert await worker_group.collect("run", step(script), tmp_path / "got") == ()
     output = tmp_path / "got/worker-0/output"
     assert sorted(path.name for path in output.iterdir()) == ["a", "empty", "\udcff\n"]
     assert (output / "a/b/numbers").read_text().split() == [str(n + 1) for n in range(200000)]

@@ -59,24 +59,24 @@ def test_a_value_that_is_common_in_results_is_left_alone_with_a_warning(value):
 
 
 async def test_a_secret_that_grep_has_coloured_shows_nowhere(site, tmp_path):
-    crew = site.crew()
+    worker_group = site.worker_group()
     what = step('echo "t=$TOK" | grep --color=always hf_ | tee "$TPUFLOW_OUTPUT/out"; exit 1')
-    (run,), lines = await complete(crew, what, secrets={"TOK": TOKEN})
+    (run,), lines = await complete(worker_group, what, secrets={"TOK": TOKEN})
     assert (lines, run.tail) == (["[w0] t=***"], "t=***")
-    await crew.collect("run", what, tmp_path / "got")
+    await worker_group.collect("run", what, tmp_path / "got")
     for name in ("log.txt", "output/out"):
         kept = (tmp_path / "got/worker-0" / name).read_text()
         assert re.sub(r"\x1b\[[0-9;]*[mK]", "", kept) == "t=***\n"
 
 
 async def test_a_secret_in_a_stack_is_masked(site):
-    crew = site.crew()
+    worker_group = site.worker_group()
     script = 'echo "import time; print(1); time.sleep(600)" >"$TOK.py"; python3 "$TOK.py"'
     what = step(script, stack_interval=600)
-    await crew.launch("run", what, {}, {"TOK": TOKEN})
-    await follow(crew, "run", what, lambda lines: lines)
-    assert '"***.py"' in (await stacks(crew))[0]
-    await crew.stop("run", what)
+    await worker_group.launch("run", what, {}, {"TOK": TOKEN})
+    await follow(worker_group, "run", what, lambda lines: lines)
+    assert '"***.py"' in (await stacks(worker_group))[0]
+    await worker_group.stop("run", what)
     files = [*site.first.home.rglob("stacks/*"), *site.first.tmp.glob("debugging/*")]
     assert files
     assert not any(TOKEN in file.read_text() for file in files)

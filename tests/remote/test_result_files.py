@@ -12,12 +12,12 @@ with_and_without_secrets = pytest.mark.parametrize("secrets", [{}, {"S": "hunter
 
 
 async def readings(site, folder, script, secrets, **limits):
-    crew = site.crew(limits=limits)
+    worker_group = site.worker_group(limits=limits)
     report = Report(format="vllm-latency", path="deep/*.json")
     write = """cd $TPUFLOW_OUTPUT; mkdir deep; echo '{"avg_latency": 7}' >deep/a.json"""
     what = step(f"{write}\n{script}", reports=[report])
-    await complete(crew, what, secrets=secrets)
-    assert await crew.collect("run", what, folder / "got") == ()
+    await complete(worker_group, what, secrets=secrets)
+    assert await worker_group.collect("run", what, folder / "got") == ()
     return read_outputs(what, {}, folder / "got")
 
 
@@ -46,8 +46,11 @@ async def test_results_that_masking_gives_one_name_are_a_problem(site, tmp_path)
 
 
 async def test_a_result_that_shrinks_on_the_way_is_not_collected(site, tmp_path, monkeypatch):
-    crew, what = site.crew(), step(f"{LINE} >~/m; ln -s ~/m $TPUFLOW_OUTPUT/metrics.jsonl")
-    await complete(crew, what)
+    worker_group, what = (
+        site.worker_group(),
+        step(f"{LINE} >~/m; ln -s ~/m $TPUFLOW_OUTPUT/metrics.jsonl"),
+    )
+    await complete(worker_group, what)
     make_draft = downloads._make_draft
 
     def after_the_listing(folder):
@@ -55,16 +58,16 @@ async def test_a_result_that_shrinks_on_the_way_is_not_collected(site, tmp_path,
         return make_draft(folder)
 
     monkeypatch.setattr(downloads, "_make_draft", after_the_listing)
-    assert await crew.collect("run", what, tmp_path / "got") == (0,)
+    assert await worker_group.collect("run", what, tmp_path / "got") == (0,)
 
 
 async def test_a_result_that_an_older_supervisor_did_not_mask_is_a_problem(site, tmp_path):
-    crew, what = site.crew(), step(f"{LINE} >$TPUFLOW_OUTPUT/metrics.jsonl")
-    await complete(crew, what, secrets={"S": "hunter2"})
+    worker_group, what = site.worker_group(), step(f"{LINE} >$TPUFLOW_OUTPUT/metrics.jsonl")
+    await complete(worker_group, what, secrets={"S": "hunter2"})
     [record] = site.first.home.glob("tpuflow-leases/*/*/runs/run/sealed")
     record.unlink()
     (record.parent / "masked/metrics.jsonl").unlink()
-    await crew.collect("run", what, tmp_path / "got")
+    await worker_group.collect("run", what, tmp_path / "got")
     assert (
         "'metrics.jsonl', was not collected" in read_outputs(what, {}, tmp_path / "got").problems[0]
     )

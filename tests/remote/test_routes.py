@@ -37,7 +37,7 @@ def gcloud_calls(site, tmp_path, monkeypatch):
 
 async def test_a_host_key_is_reported_and_must_match_if_given(site):
     server = site.first
-    assert (await view(site.crew())).host_key == server.host_key
+    assert (await view(site.worker_group())).host_key == server.host_key
     ed25519, ecdsa = (
         asyncssh.generate_private_key(kind).export_public_key().decode()
         for kind in ("ssh-ed25519", "ecdsa-sha2-nistp256")
@@ -48,7 +48,9 @@ async def test_a_host_key_is_reported_and_must_match_if_given(site):
         ((ecdsa,), Trouble.WRONG_HOST_KEY),
         (("nonsense",), Trouble.WRONG_HOST_KEY),
     ):
-        assert (await view(site.crew(workers=[server.worker(host_keys=keys)]))).trouble is trouble
+        assert (
+            await view(site.worker_group(workers=[server.worker(host_keys=keys)]))
+        ).trouble is trouble
 
 
 async def test_a_refused_key_points_to_os_login_and_the_users_own_is_not_tried(site, monkeypatch):
@@ -56,7 +58,7 @@ async def test_a_refused_key_points_to_os_login_and_the_users_own_is_not_tried(s
     (ssh := site.first.folder / ".ssh").mkdir()
     (ssh / "id_ed25519").write_text(KEY.private_pem())
     (ssh / "config").write_text(f"Hostname {NOBODY}\n")
-    seen = await view(site.crew(key=LeaseKey("another", "lease")))
+    seen = await view(site.worker_group(key=LeaseKey("another", "lease")))
     assert seen.trouble is Trouble.KEY_REFUSED
     assert "OS Login" in seen.detail
 
@@ -66,10 +68,10 @@ async def test_each_direct_route_uses_its_own_address(site):
     connector = Connector(site.settings(), KEY, project="p", zone="z", user=USER)
     assert (await (await connector.connect(worker)).run("echo hello")).stdout == "hello\n"
     await connector.close()
-    seen = await view(site.crew(workers=[worker], ssh_route="internal"))
+    seen = await view(site.worker_group(workers=[worker], ssh_route="internal"))
     assert seen.trouble is Trouble.NO_ANSWER
     assert f"{NOBODY} (internal)" in seen.detail
-    assert "no external address" in (await view(site.crew(ssh_route="external"))).detail
+    assert "no external address" in (await view(site.worker_group(ssh_route="external"))).detail
 
 
 async def test_workers_share_one_connection_to_a_jump_host(site, tmp_path, monkeypatch):
@@ -83,16 +85,18 @@ async def test_workers_share_one_connection_to_a_jump_host(site, tmp_path, monke
         "ssh_jump_host": f"{USER}@{jump.address}:{jump.port}",
         "ssh_jump_key": tmp_path / "key",
     }
-    runs, _ = await complete(site.crew(**given, ssh_jump_known_hosts=tmp_path / "known"), step(":"))
+    runs, _ = await complete(
+        site.worker_group(**given, ssh_jump_known_hosts=tmp_path / "known"), step(":")
+    )
     assert [run.succeeded for run in runs] == [True, True]
     assert len(jump.sessions) == 1
-    assert "The jump host" in (await view(site.crew(**given))).detail
+    assert "The jump host" in (await view(site.worker_group(**given))).detail
 
 
 async def test_iap_goes_through_gcloud_and_passes_on_its_complaint(site, gcloud_calls):
     workers = [Worker(index=n, internal_ip=NOBODY, hostname=f"t1v-w-{n}") for n in (0, 1)]
-    crew = site.crew(workers=workers, ssh_route="iap")
-    good, bad = (await crew.look(None, None, {})).views
+    worker_group = site.worker_group(workers=workers, ssh_route="iap")
+    good, bad = (await worker_group.look(None, None, {})).views
     assert good.trouble is None
     assert "4033: 'not authorized'" in bad.detail
     assert "35.235.240.0/20" in bad.detail
@@ -101,14 +105,16 @@ async def test_iap_goes_through_gcloud_and_passes_on_its_complaint(site, gcloud_
         f"compute start-iap-tunnel t1v-w-0 {site.first.port} --listen-on-stdin "
         "--project=proj --zone=us-east5-b --quiet"
     )
-    await crew.close()
+    await worker_group.close()
     assert not alive(pid)
 
 
 async def test_a_second_route_is_tried_when_the_first_is_silent(site, gcloud_calls, monkeypatch):
     monkeypatch.setattr(routes, "choose_routes", lambda *_: ("internal", "iap"))
-    crew = site.crew(workers=[Worker(index=0, internal_ip=NOBODY, hostname="t1v-w-0")])
-    assert (await view(crew)).trouble is None
+    worker_group = site.worker_group(
+        workers=[Worker(index=0, internal_ip=NOBODY, hostname="t1v-w-0")]
+    )
+    assert (await view(worker_group)).trouble is None
     assert len(gcloud_calls()) == 1
 
 

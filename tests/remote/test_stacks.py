@@ -14,11 +14,11 @@ while True: ctypes.PyDLL(None).pause()
 
 
 async def test_a_hang_in_native_code_is_dumped_periodically_on_demand_and_at_the_stop(site):
-    crew, server = site.crew(), site.first
+    worker_group, server = site.worker_group(), site.first
     texts = {"job.py": NATIVE_HANG, "lib/sitecustomize.py": "import sys; sys.customized = 'too'"}
     what = step("sleep 600 & python job.py", texts=texts, stack_interval=1)
-    await crew.launch("run", what, {"PYTHONPATH": "lib"}, {})
-    assert (await follow(crew, "run", what, lambda lines: lines))[1] == ["[w0] hanging too"]
+    await worker_group.launch("run", what, {"PYTHONPATH": "lib"}, {})
+    assert (await follow(worker_group, "run", what, lambda lines: lines))[1] == ["[w0] hanging too"]
 
     def shipped():
         files = (server.tmp / "debugging").glob("stack_trace_????_??_??_??_??_??.txt")
@@ -26,32 +26,32 @@ async def test_a_hang_in_native_code_is_dumped_periodically_on_demand_and_at_the
 
     await until(lambda: "line 6" in shipped() and "line 3" in shipped())
     assert shipped().startswith("INFO: Not a crash.")
-    (group,) = group_stacks(await stacks(crew))
+    (group,) = group_stacks(await stacks(worker_group))
     assert group.stack == '  File "job.py", line 6 in <module>'
     dumps = shipped().count("INFO")
-    await crew.stop("run", what)
+    await worker_group.stop("run", what)
     assert shipped().count("INFO") > dumps
-    await crew.collect("run", what, server.folder / "got")
+    await worker_group.collect("run", what, server.folder / "got")
     latest, history = sorted((server.folder / "got/worker-0/stacks").iterdir())
     assert (latest.name, history.read_text()) == ("latest.txt", shipped())
     assert re.findall(r"line \d+", latest.read_text()) == ["line 6"]
-    await crew.vacate()
+    await worker_group.vacate()
     assert shipped() == ""
 
 
 async def test_a_crash_leaves_its_stack(site, tmp_path):
-    crew = site.crew()
+    worker_group = site.worker_group()
     texts = {"job.py": "import os\nos.abort()"}
     what = step("ulimit -c 0; python job.py", texts=texts, stack_interval=600)
-    (run,), _ = await complete(crew, what)
-    await crew.collect("run", what, tmp_path)
+    (run,), _ = await complete(worker_group, what)
+    await worker_group.collect("run", what, tmp_path)
     (group,) = group_stacks({0: (tmp_path / "worker-0/stacks/latest.txt").read_text()})
     assert run.exit_code == 134
     assert group.stack == '  Fatal Python error: Aborted\n  File "job.py", line 2 in <module>'
 
 
 async def test_dumps_do_not_harm_a_busy_job(site):
-    crew = site.crew()
+    worker_group = site.worker_group()
     busy = """
 import os, threading
 def deep(n): return n and deep(n - 1)
@@ -64,13 +64,13 @@ work()
 os.execvp("sh", ["sh", "-c", "echo replaced; sleep 0.3"])
 """
     what = step("python job.py", texts={"job.py": busy}, stack_interval=600)
-    await crew.launch("run", what, {}, {})
-    await follow(crew, "run", what, lambda lines: lines)
-    assert any([await stacks(crew) for _ in range(10)])
+    await worker_group.launch("run", what, {}, {})
+    await follow(worker_group, "run", what, lambda lines: lines)
+    assert any([await stacks(worker_group) for _ in range(10)])
     (site.first.home / "go").touch()
-    await follow(crew, "run", what, lambda lines: "[w0] replaced" in lines)
-    assert await stacks(crew) == {}
-    assert (await follow(crew, "run", what))[0][0].succeeded
+    await follow(worker_group, "run", what, lambda lines: "[w0] replaced" in lines)
+    assert await stacks(worker_group) == {}
+    assert (await follow(worker_group, "run", what))[0][0].succeeded
 
 
 def test_process_ids_and_helper_threads_do_not_split_a_group():

@@ -45,7 +45,9 @@ def test_apt_waits_for_its_lock_and_stops_upgrading_on_a_cloud_vm_alone(tmp_path
 )
 async def test_apt_is_configured_only_on_real_tpus_that_we_made(site, created, api, configured):
     calls = recorder(site.first.bin / "sudo")
-    await complete(site.crew(created=created, api_endpoint=api, ssh_route="internal"), step("true"))
+    await complete(
+        site.worker_group(created=created, api_endpoint=api, ssh_route="internal"), step("true")
+    )
     assert (calls.exists() and apt.script() in calls.read_text()) == configured
 
 
@@ -56,31 +58,33 @@ def test_a_startup_script_runs_after_apt_is_configured_if_that_is_asked_for():
 
 
 async def test_a_job_leaves_libtpu_usable_for_the_tpus_owner(site):
-    crew = site.crew()
+    worker_group = site.worker_group()
     script = 'touch "$TMPDIR/libtpu_lockfile" "$TPU_LOG_DIR/tpu_driver.INFO"'
-    (run,), _ = await complete(crew, step(script))
+    (run,), _ = await complete(worker_group, step(script))
     assert run.succeeded
     assert not (site.first.tmp / "libtpu_lockfile").exists()
     assert list(site.first.home.glob("tpuflow-leases/*/*/tpu_logs/tpu_driver.INFO"))
-    _, lines = await complete(crew, step("echo $TPU_LOG_DIR", env={"TPU_LOG_DIR": "mine"}), "2")
+    _, lines = await complete(
+        worker_group, step("echo $TPU_LOG_DIR", env={"TPU_LOG_DIR": "mine"}), "2"
+    )
     assert lines == ["[w0] mine"]
-    await complete(crew, step(script, kind="setup"), "3")
-    await crew.vacate()
+    await complete(worker_group, step(script, kind="setup"), "3")
+    await worker_group.vacate()
     assert not [*site.first.tmp.glob("*tpu_l*"), *site.first.home.rglob("tpu_logs")]
 
 
 async def test_a_lock_file_that_someone_holds_stays(site):
-    crew, lock = site.crew(), site.first.tmp / "libtpu_lockfile"
+    worker_group, lock = site.worker_group(), site.first.tmp / "libtpu_lockfile"
     with lock.open("w"):
-        await complete(crew, step("true"))
-        await crew.vacate()
+        await complete(worker_group, step("true"))
+        await worker_group.vacate()
         assert lock.exists()
 
 
 async def test_a_wrong_host_key_names_the_setting_that_lets_it_in(site):
     first, second = site.start(2)
     workers = [first.worker(host_keys=(second.host_key,))]
-    (seen,) = (await site.crew(workers=workers).look(None, None, {})).views
+    (seen,) = (await site.worker_group(workers=workers).look(None, None, {})).views
     assert "TPUFLOW_SSH_CHECK_HOST_KEYS=false" in seen.detail
-    trusting = site.crew(workers=workers, ssh_check_host_keys=False)
+    trusting = site.worker_group(workers=workers, ssh_check_host_keys=False)
     assert (await trusting.look(None, None, {})).views[0].trouble is None

@@ -27,11 +27,11 @@ def tree(site):
 
 
 async def test_the_copy_follows_the_source(site, tmp_path):
-    crew, source = site.crew(), tmp_path / "source"
+    worker_group, source = site.worker_group(), tmp_path / "source"
     uploads = fill(source, "same", "removed", "old/deep/file", "was-folder/file", "was-file")
-    await complete(crew, step("true", uploads=uploads, texts={"other": "text"}), "1")
+    await complete(worker_group, step("true", uploads=uploads, texts={"other": "text"}), "1")
     uploads = fill(source, "same", "was-folder", "was-file/file")
-    await complete(crew, step("true", uploads=uploads), "2")
+    await complete(worker_group, step("true", uploads=uploads), "2")
     assert tree(site) == {
         **dict.fromkeys(["src/same", "src/was-folder", "src/was-file/file"], "source"),
         **{"src": False, "src/was-file": False, "other": "text"},
@@ -39,12 +39,12 @@ async def test_the_copy_follows_the_source(site, tmp_path):
 
 
 async def test_what_the_job_wrote_is_never_deleted(site, tmp_path):
-    crew, source = site.crew(), tmp_path / "source"
+    worker_group, source = site.worker_group(), tmp_path / "source"
     uploads = fill(source, "old/file", "state", "was-folder/file", "was-file")
     script = "cd src; echo job | tee checkpoint old/checkpoint state was-folder/checkpoint was-file"
-    await complete(crew, step(script, uploads=uploads), "1")
+    await complete(worker_group, step(script, uploads=uploads), "1")
     uploads = fill(source, "was-folder", "was-file/file")
-    (run,), _ = await complete(crew, step("true", uploads=uploads), "2")
+    (run,), _ = await complete(worker_group, step("true", uploads=uploads), "2")
     assert run.succeeded
     kept = ["checkpoint", "old/checkpoint", "state", "was-folder.kept-1/checkpoint"]
     assert {name: text for name, text in tree(site).items() if text} == {

@@ -1,6 +1,6 @@
 """A simulated Cloud TPU API: the engine's `Provisioner`, and the calls that the sweeper makes.
 
-States and errors pass through the real `sightings` and `faults`.
+States and errors pass through the real `statuses` and `faults`.
 """
 
 import asyncio
@@ -10,10 +10,10 @@ from google.rpc import code_pb2 as code
 
 from tests.simulation.scenario import ZONES
 from tests.simulation.tpus import STOCKOUT, SimulatedTpu
-from tpuflow.backends.tpu_api import statuses as sightings
+from tpuflow.backends.tpu_api import statuses
 from tpuflow.backends.tpu_api.client import Listing, zone_of
 from tpuflow.cloud.faults import CloudError, classify
-from tpuflow.core.observation import Phase, Sighting
+from tpuflow.core.observation import Phase, TpuStatus
 
 QUOTA = "Quota limit 'TPUV6EPerProjectPerZone' has been exceeded. Limit: 16 in zone z."
 ERRORS = {
@@ -60,7 +60,7 @@ class SimulatedCloud:
     def freeze_listings(self, seconds):
         self.stale_until = self.clock.now() + seconds
         self.stale = {
-            key: (tpu.sighting(), tpu.request_message(), tpu.node_message())
+            key: (tpu.status(), tpu.request_message(), tpu.node_message())
             for key, tpu in self.tpus.items()
         }
 
@@ -121,14 +121,14 @@ class SimulatedCloud:
             self._admit("reads")
         except CloudError as error:
             self.referee.note_failed_read(name, error.fault)
-            return Sighting(Phase.UNKNOWN, "unknown", fault=error.fault)
+            return TpuStatus(Phase.UNKNOWN, "unknown", fault=error.fault)
         if tpu := self.tpus.get((place.zone, name)):
-            return tpu.sighting()
+            return tpu.status()
         if message := self.failed_operations.get(operation):
-            return Sighting(Phase.ABSENT, "not found", fault=classify(8, message, final=True))
-        return sightings.ABSENT
+            return TpuStatus(Phase.ABSENT, "not found", fault=classify(8, message, final=True))
+        return statuses.ABSENT
 
-    async def glance(self, place, name):
+    async def get_cached(self, place, name):
         if self.clock.now() < self.stale_until:
             return self.stale.get((place.zone, name), [None])[0]
         seen = await self.observe(place, name)

@@ -4,14 +4,14 @@ import asyncio
 from contextlib import contextmanager, nullcontext
 
 from tests.simulation.scenario import KEY, OWNER, SETTINGS, SETUP, WORK
-from tests.simulation.workers import SimulatedCrew
+from tests.simulation.workers import SimulatedWorkerGroup
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.journal import Began, Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import Outcome
 from tpuflow.engine.lease import JournalNotSaved, Lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 
 #: Each task's goal, and the step that it adds to the journal.
 TASKS = {
@@ -77,11 +77,13 @@ class Controller:
         self.history, self.clock, self.referee = history, history.clock, history.referee
         self.slots = Slots(self.clock)
         guard = history.edges.guard
-        self.world = World(
+        self.services = Services(
             SETTINGS,
             guard("cloud", history.cloud),
-            log=self._log,
-            crew=lambda *args, **more: guard("workers", SimulatedCrew(history, *args, **more)),
+            write_log=self._log,
+            worker_group=lambda *args, **more: guard(
+                "workers", SimulatedWorkerGroup(history, *args, **more)
+            ),
             slots=lambda settings: guard("slots", self.slots),
             outputs=lambda *_: guard("outputs", Outputs(self.referee)),
             now=self.clock.now,
@@ -143,7 +145,7 @@ class Controller:
         self.step(journal.events[-1].kind)
 
     def lease(self, plan, journal, **more):
-        lease = Lease(plan, journal, self.world, **more)
+        lease = Lease(plan, journal, self.services, **more)
         lease.observer.key = KEY  # Deriving it would take a good part of a history's time.
         return lease
 

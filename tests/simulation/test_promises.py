@@ -6,8 +6,7 @@ from tests.simulation.history import History
 from tests.simulation.machine import explore
 from tests.simulation.referee import EXPECTED, Broken
 from tests.simulation.scenario import Scenario
-from tpuflow.core.lifecycle import health as tenancy
-from tpuflow.core.lifecycle import removal, work
+from tpuflow.core.lifecycle import health, removal, work
 from tpuflow.core.observation import Phase
 
 
@@ -56,9 +55,9 @@ def let_worker_0_speak_for_all(monkeypatch):
 
 
 def take_silence_for_a_preemption(monkeypatch):
-    real = tenancy.evidence_of_loss
+    real = health.evidence_of_loss
     monkeypatch.setattr(
-        tenancy, "evidence_of_loss", lambda s: "silence" if s.silent and s.progress.run else real(s)
+        health, "evidence_of_loss", lambda s: "silence" if s.silent and s.progress.run else real(s)
     )
 
 

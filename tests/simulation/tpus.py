@@ -6,7 +6,7 @@ from google.cloud.tpu_v2 import Node
 
 from tests.simulation.scenario import ACCELERATORS, PROJECT
 from tests.simulation.workers import Machine
-from tpuflow.backends.tpu_api import statuses as sightings
+from tpuflow.backends.tpu_api import statuses
 
 STOCKOUT = 'There is no more capacity in the zone "z"; you can try in another zone'
 #: Seconds until each step, then the states of the queued resource and the node. None is a 404.
@@ -73,13 +73,11 @@ class SimulatedTpu:
     def is_live(self):
         return self.request not in ("SUSPENDED", "FAILED") and self.node != "PREEMPTED"
 
-    def sighting(self):
+    def status(self):
         if self._sighting is None:
             request, nodes = self.request_message(), [self.node_message()]
             self._sighting = (
-                sightings.of_queued_resource(request, nodes)
-                if request
-                else sightings.of_nodes(nodes)
+                statuses.of_queued_resource(request, nodes) if request else statuses.of_nodes(nodes)
             )
         return self._sighting
 

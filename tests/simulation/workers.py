@@ -1,4 +1,4 @@
-"""Simulated VMs and processes, behind the interface of `Crew`."""
+"""Simulated VMs and processes, behind the interface of `WorkerGroup`."""
 
 import asyncio
 import math
@@ -95,7 +95,7 @@ def _process(fate, step, is_last, now):
     return Process(ends_at)
 
 
-class SimulatedCrew:
+class SimulatedWorkerGroup:
     """Reaches whichever TPU has these addresses now, as SSH would."""
 
     def __init__(self, history, settings, key, *, generation, zone, workers, **addressing):
@@ -138,7 +138,7 @@ class SimulatedCrew:
         return Look(views, [], {})
 
     async def await_end(self, run, worker, seconds):
-        await self.history.controller.world.sleep(seconds)
+        await self.history.controller.services.sleep(seconds)
 
     def _view(self, worker, run):
         if trouble := self._trouble(worker):

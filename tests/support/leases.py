@@ -7,13 +7,13 @@ from datetime import date
 import pytest
 from google.auth.credentials import AnonymousCredentials
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.results.conclude import conclude
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
@@ -38,7 +38,7 @@ class Bench:
         self.control, self.project = emulator.control, emulator.project
         self.settings, self.cloud, self.shared, self.folder = settings, cloud, shared, folder
         self.said = []
-        self.world = World(settings, cloud, self.said.append)
+        self.services = Services(settings, cloud, self.said.append)
         self._runs = itertools.count()
 
     def lease(self, run_id=None, budgets=None, plan=None, **fields):
@@ -49,11 +49,11 @@ class Bench:
         made, journal = plan_lease(test, owner, self.project, date(2026, 1, 2), **(plan or {}))
         quick = {"backoff": 0.1, "quota_backoff": 0.1, "late_create": 1, **(budgets or {})}
         made = made.model_copy(update={"budgets": made.budgets.model_copy(update=quick)})
-        return Lease(made, journal, self.world)
+        return Lease(made, journal, self.services)
 
     def successor(self, lease):
         """What a new process would build from the saved journal."""
-        return Lease(lease.plan, lease.journal, self.world)
+        return Lease(lease.plan, lease.journal, self.services)
 
     async def finish(self, lease):
         async with lease:
@@ -97,6 +97,6 @@ async def bench(emulator, shared_folder, tmp_path):
     )
     shared = shared_folder / tmp_path.name
     shared.mkdir()
-    cloud = CloudTpus(settings, AnonymousCredentials())
+    cloud = TpuApiBackend(settings, AnonymousCredentials())
     yield Bench(emulator, settings, cloud, shared, tmp_path)
     await cloud.close()

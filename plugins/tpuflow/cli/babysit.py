@@ -14,7 +14,7 @@ from tpuflow.core.errors import BadInput
 if TYPE_CHECKING:
     from tpuflow.settings import Settings
     from tpuflow.tools.babysitter.run import Ending
-    from tpuflow.tools.babysitter.start import Target
+    from tpuflow.tools.babysitter.start import WatchTarget
 
 _NOT_OPTIONS = {"context", "target", "zone", "project", "interval", "forget"}
 
@@ -85,14 +85,14 @@ def babysit(
     """
     import asyncio
 
-    from tpuflow.tools.babysitter.start import Target
+    from tpuflow.tools.babysitter.start import WatchTarget
 
     given = _given(context.params)
     if _is_a_file(target):
         given["watchdog"], target = target, ""
     settings = load_settings(project)
     settings = settings.model_copy(update={"poll_interval": interval or settings.poll_interval})
-    chosen = Target(target, project, zone)
+    chosen = WatchTarget(target, project, zone)
     if forget:
         _forget(settings, chosen, given)
         return
@@ -116,33 +116,33 @@ def _is_a_file(target: str) -> bool:
     return looks_like_one or Path(target).is_file()
 
 
-def _forget(settings: "Settings", target: "Target", given: dict[str, Any]) -> None:
+def _forget(settings: "Settings", target: "WatchTarget", given: dict[str, Any]) -> None:
     from tpuflow.engine.services import secret_from_environment
     from tpuflow.tools.babysitter.job import read_watchdog
     from tpuflow.tools.babysitter.options import WatchOptions
     from tpuflow.tools.babysitter.start import target_of
-    from tpuflow.tools.babysitter.watches import Entry, find_watch
+    from tpuflow.tools.babysitter.watches import WatchRecord, find_watch
 
     watchdog = read_watchdog(WatchOptions().with_changes(given), secret_from_environment)
     target = target_of(settings, target, watchdog)
     assert target.project
     if (key := find_watch(settings, target.project, target.zone, target.name)) is None:
         raise BadInput(f"{target.name} has no saved watch.")
-    Entry(settings, key).remove()
+    WatchRecord(settings, key).remove()
     typer.echo(f"Ended the watch of {key}. The TPU and its job are left as they are.")
 
 
 async def _watch(
-    settings: "Settings", target: "Target", given: dict[str, Any], log: Log
+    settings: "Settings", target: "WatchTarget", given: dict[str, Any], log: Log
 ) -> "Ending":
     import asyncio
     from contextlib import suppress
 
     from tpuflow.core.errors import TryAgain
-    from tpuflow.engine.services import World
-    from tpuflow.tools.babysitter import claim as turns
-    from tpuflow.tools.babysitter import run as sitter
-    from tpuflow.tools.babysitter import start as beginning
+    from tpuflow.engine.services import Services
+    from tpuflow.tools.babysitter.claim import this_process
+    from tpuflow.tools.babysitter.run import babysit
+    from tpuflow.tools.babysitter.start import begin
 
     task = asyncio.current_task()
     assert task
@@ -151,9 +151,11 @@ async def _watch(
     turn = None
     try:
         async with open_cloud(settings) as cloud:
-            world = World(settings, cloud, log.about(target.name or Path(given["watchdog"]).name))
-            turn = await beginning.begin(world, cloud, target, given, turns.this_process(), Path())
-            return await sitter.babysit(world, cloud, turn)
+            services = Services(
+                settings, cloud, log.about(target.name or Path(given["watchdog"]).name)
+            )
+            turn = await begin(services, cloud, target, given, this_process(), Path())
+            return await babysit(services, cloud, turn)
     except asyncio.CancelledError:
         if turn:
             log.write(_left_running(turn.key))

@@ -14,7 +14,7 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuflow.backends.tpu_api.backend import CloudTpus
+    from tpuflow.backends.tpu_api.backend import TpuApiBackend
     from tpuflow.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -52,11 +52,11 @@ def _gcloud_project() -> str | None:
 
 
 @asynccontextmanager
-async def open_cloud(settings: "Settings") -> AsyncIterator["CloudTpus"]:
-    from tpuflow.backends.tpu_api.backend import CloudTpus
+async def open_cloud(settings: "Settings") -> AsyncIterator["TpuApiBackend"]:
+    from tpuflow.backends.tpu_api.backend import TpuApiBackend
     from tpuflow.cloud.credentials import default_credentials
 
-    cloud = CloudTpus(settings, default_credentials(settings))
+    cloud = TpuApiBackend(settings, default_credentials(settings))
     try:
         yield cloud
     finally:

@@ -11,7 +11,7 @@ from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
     from tpuflow.settings import Settings
-    from tpuflow.tools.doctor.checks import Finding, Scope
+    from tpuflow.tools.doctor.checks import CheckResult, Scope
 
 
 def doctor(
@@ -51,7 +51,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def _examine(settings: "Settings", scope: "Scope") -> "list[Finding]":
+async def _examine(settings: "Settings", scope: "Scope") -> "list[CheckResult]":
     import secrets
 
     from tpuflow.cloud.credentials import default_credentials

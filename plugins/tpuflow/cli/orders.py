@@ -15,7 +15,7 @@ from tpuflow.cli.terminal import Log, echo, stopping_as_for_ctrl_c
 if TYPE_CHECKING:
     from tpuflow.core.tpu import Place
     from tpuflow.settings import Settings
-    from tpuflow.tools.tpus.admin import Desk
+    from tpuflow.tools.tpus.admin import TpuAdmin
     from tpuflow.tools.tpus.find import Target
 
 T = TypeVar("T")
@@ -42,17 +42,17 @@ class Order:
     def locate(self, name: str) -> "Target":
         return locate(self.settings, name, self.zone)
 
-    def at_desk(self, name: str, work: Callable[["Desk"], Awaitable[T]]) -> T:
+    def with_admin(self, name: str, work: Callable[["TpuAdmin"], Awaitable[T]]) -> T:
         import asyncio
 
         from rich.console import Console
         from rich.text import Text
 
-        from tpuflow.tools.tpus.admin import Desk
+        from tpuflow.tools.tpus.admin import TpuAdmin
 
         async def main(log: Log) -> T:
             async with open_cloud(self.settings) as cloud:
-                return await work(Desk(self.settings, cloud, log.about(name)))
+                return await work(TpuAdmin(self.settings, cloud, log.about(name)))
 
         try:
             with stopping_as_for_ctrl_c(), Console(stderr=True).status(Text(name)), Log() as log:

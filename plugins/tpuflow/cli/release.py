@@ -15,7 +15,7 @@ from tpuflow.core.errors import BadInput, TpuflowError
 
 if TYPE_CHECKING:
     from tpuflow.tools.tpus.access import Access
-    from tpuflow.tools.tpus.admin import Desk
+    from tpuflow.tools.tpus.admin import TpuAdmin
 
 #: If this command dies too, its own lock is soon over.
 LOCK_SECONDS = 600
@@ -49,7 +49,7 @@ def _free_slot(name: str, order: Order, yes: bool) -> bool:
     what = f"Delete {target}, and free its turn" if target else f"Free the turn of {name}"
     confirm(f"{what}? Only if its run is dead.", yes)
     if target:
-        order.at_desk(name, lambda desk: desk.delete(target, wait=True))
+        order.with_admin(name, lambda admin: admin.delete(target, wait=True))
     for key in keys:
         claims.give_back(key, name)
     echo(f"{name}: released.")
@@ -62,27 +62,27 @@ def _free_lock(name: str, order: Order, yes: bool) -> None:
     target = order.locate(name)
     login = choose_login(order.settings, target.seen, None, for_jobs=True)
 
-    async def look(desk: "Desk") -> "tuple[Access, str]":
-        access = await enter(order.settings, desk.cloud, target, login, "all")
-        async with access.crew("release") as crew:
-            views = (await crew.look(None, None, {})).views
+    async def look(admin: "TpuAdmin") -> "tuple[Access, str]":
+        access = await enter(order.settings, admin.cloud, target, login, "all")
+        async with access.worker_group("release") as worker_group:
+            views = (await worker_group.look(None, None, {})).views
         if silent := [view for view in views if view.trouble]:
             raise TpuflowError(f"Worker {silent[0].index} does not answer: {silent[0].detail}")
         if not (holders := [view.locked_by for view in views if view.locked_by]):
             raise BadInput(f"No run holds a lock on {name}, or a turn under that name.")
         return access, holders[0]
 
-    access, holder = order.at_desk(name, look)
+    access, holder = order.with_admin(name, look)
     confirm(
         f"{name} is in use by {holder}. End its job, and unlock? Only if that run is dead.", yes
     )
-    order.at_desk(name, lambda _: _take_over(access, holder))
+    order.with_admin(name, lambda _: _take_over(access, holder))
     echo(f"{name}: released.")
 
 
 async def _take_over(access: "Access", holder: str) -> None:
-    async with access.crew("release") as crew:
-        await crew.expire_lock(holder)
+    async with access.worker_group("release") as worker_group:
+        await worker_group.expire_lock(holder)
         # Whoever takes the lock ends the job. A waiting run may get there first.
-        if await crew.lock(time.time() + LOCK_SECONDS, "`tpuflow release`"):
-            await crew.vacate()
+        if await worker_group.lock(time.time() + LOCK_SECONDS, "`tpuflow release`"):
+            await worker_group.vacate()

@@ -112,9 +112,9 @@ def logs(
         typer.echo("".join(f"[w{worker}] {line}\n" for line in new), nl=False)
 
     async def read() -> list[str]:
-        async with access.crew(target.name) as crew:
+        async with access.worker_group(target.name) as worker_group:
             poll = min(access.settings.poll_interval, 2)
-            runs = await watch(crew, show, poll, wait=follow, lines=lines, any_lease=True)
+            runs = await watch(worker_group, show, poll, wait=follow, lines=lines, any_lease=True)
         problems = []
         for worker, run in runs.items():
             if isinstance(run, TpuflowError):
@@ -149,8 +149,8 @@ def stacks(
     target, access = entered
 
     async def ask() -> dict[int, str | TpuflowError]:
-        async with access.crew(target.name) as crew:
-            return await crew.latest_stacks()
+        async with access.worker_group(target.name) as worker_group:
+            return await worker_group.latest_stacks()
 
     answers = asyncio.run(ask())
     groups = group_stacks({w: dump for w, dump in answers.items() if isinstance(dump, str)})

@@ -12,7 +12,7 @@ from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
 from tpuflow.engine.errors import describe
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.settings import Settings
 from tpuflow.tools.runner.records import Record, RunRecords
@@ -63,9 +63,9 @@ async def run_suite(
     with Log() as log, records.running(plans[0].owner.run), records.of_dead_runs() as dead:
         interrupts, room = Interrupts(log), _room_for(plans, log)
         async with open_cloud(settings) as cloud:
-            world = World(settings, cloud, log.write)
-            runs = [_run(*lease, world, log, interrupts, room) for lease in leases]
-            cleanups = [_clean_up(left, world, log, interrupts) for left in dead]
+            services = Services(settings, cloud, log.write)
+            runs = [_run(*lease, services, log, interrupts, room) for lease in leases]
+            cleanups = [_clean_up(left, services, log, interrupts) for left in dead]
             with interrupts.handled():
                 # One test's crash must not cut short the others' release.
                 ended = await asyncio.gather(*runs, *cleanups, return_exceptions=True)
@@ -78,28 +78,32 @@ async def run_suite(
 async def _run(
     plan: Plan,
     journal: Journal,
-    world: World,
+    services: Services,
     log: Log,
     interrupts: Interrupts,
     room: asyncio.Semaphore,
 ) -> Result:
-    world = replace(world, log=log.about(plan.owner.test))
+    services = replace(services, write_log=log.about(plan.owner.test))
     async with room:
-        return await run_test(plan, journal, world, interrupts.stop, interrupts.leave)
+        return await run_test(plan, journal, services, interrupts.stop, interrupts.leave)
 
 
-async def _clean_up(left: Record, world: World, log: Log, interrupts: Interrupts) -> None:
+async def _clean_up(left: Record, services: Services, log: Log, interrupts: Interrupts) -> None:
     """Its result is stored, but has no bearing on this run's."""
-    world, owner = replace(world, log=log.about(left.plan.name)), left.plan.owner
-    world.say(f"releasing what {owner.test} of {owner.dag} ({owner.run}) left: its process is gone")
+    services, owner = replace(services, write_log=log.about(left.plan.name)), left.plan.owner
+    services.log(
+        f"releasing what {owner.test} of {owner.dag} ({owner.run}) left: its process is gone"
+    )
     stopped = asyncio.Event()
     stopped.set()
     try:
-        result = await run_test(left.plan, left.journal, world, stopped, interrupts.leave)
+        result = await run_test(left.plan, left.journal, services, stopped, interrupts.leave)
     except Exception as error:
-        world.say(describe(error))
+        services.log(describe(error))
     else:
-        world.say(result.reason if result.leaked else f"released, and stored as {result.outcome}")
+        services.log(
+            result.reason if result.leaked else f"released, and stored as {result.outcome}"
+        )
 
 
 def _room_for(plans: Sequence[Plan], log: Log) -> asyncio.Semaphore:

@@ -8,7 +8,7 @@ from tpuflow.cli.common import Json, load_settings, need_project, print_json
 from tpuflow.cli.options import DryRun, Yes
 
 if TYPE_CHECKING:
-    from tpuflow.tools.sweeper.sweep import Report
+    from tpuflow.tools.sweeper.sweep import SweepReport
 
 Projects = Annotated[
     list[str] | None,
@@ -32,11 +32,11 @@ def sweep(
 
     from tpuflow.cloud.credentials import default_credentials
     from tpuflow.core.durations import parse_duration
-    from tpuflow.tools.sweeper import sweep as housekeeping
+    from tpuflow.tools.sweeper.sweep import sweep_projects
 
     seconds, settings = parse_duration(timeout), load_settings()
     report = asyncio.run(
-        housekeeping.sweep(
+        sweep_projects(
             settings,
             default_credentials(settings),
             projects or [need_project(settings)],
@@ -56,7 +56,7 @@ def sweep(
         raise typer.Exit(1)
 
 
-def _approve(planned: "Report", *, ask: bool) -> bool:
+def _approve(planned: "SweepReport", *, ask: bool) -> bool:
     from tpuflow.tools.sweeper.tpus import Status
 
     typer.echo("\n".join(map(str, planned.having(Status.TO_DELETE))), err=True)

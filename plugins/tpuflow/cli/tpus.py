@@ -73,10 +73,10 @@ def create(
         labels=pairs(label, "--label"),
         metadata=pairs(metadata, "--metadata") | script,
     )
-    chosen = order.at_desk(name, lambda desk: choose_name(desk.cloud, place, name))
+    chosen = order.with_admin(name, lambda admin: choose_name(admin.cloud, place, name))
     if order.dry_run:
         return order.tell(chosen, place, f"would create {place}")
-    order.at_desk(chosen, lambda desk: desk.create(place, chosen, lifetime, order.wait))
+    order.with_admin(chosen, lambda admin: admin.create(place, chosen, lifetime, order.wait))
     return order.tell(chosen, place, "READY" if order.wait else "requested", undo="delete")
 
 
@@ -84,7 +84,7 @@ def create(
 def delete(name: Name, order: Order, yes: Yes = False) -> None:
     """Delete a TPU and its queued resource. A babysitter's watch and job are ended first."""
     from tpuflow.tools.tpus.find import NoSuchTpu
-    from tpuflow.tools.tpus.recreate import Blueprint
+    from tpuflow.tools.tpus.recreate import SavedSpec
 
     try:
         target = order.locate(name)
@@ -96,10 +96,10 @@ def delete(name: Name, order: Order, yes: Yes = False) -> None:
         return order.tell(target.name, target.place, f"would delete {target}")
     confirm(f"Delete {target}, with its boot disks?", yes)
     try:
-        Blueprint.of(target, unwanted=True).save(order.settings)
+        SavedSpec.of(target, unwanted=True).save(order.settings)
     except TpuflowError as error:
         echo(f"warning: {error} `tpuflow recreate` will not bring it back.", err=True)
-    order.at_desk(target.name, lambda desk: desk.delete(target, order.wait))
+    order.with_admin(target.name, lambda admin: admin.delete(target, order.wait))
     status = "deleted" if order.wait else "deleting"
     return order.tell(target.name, target.place, status, undo="recreate")
 
@@ -112,7 +112,7 @@ def start(name: Name, order: Order) -> None:
         return order.tell(target.name, target.place, "READY")
     if order.dry_run:
         return order.tell(target.name, target.place, f"would start {target}")
-    order.at_desk(target.name, lambda desk: desk.start(target, order.wait))
+    order.with_admin(target.name, lambda admin: admin.start(target, order.wait))
     return order.tell(target.name, target.place, "READY" if order.wait else "starting", undo="stop")
 
 
@@ -128,7 +128,7 @@ def stop(name: Name, order: Order, yes: Yes = False) -> None:
     if order.dry_run:
         return order.tell(target.name, target.place, f"would stop {target}")
     confirm(f"Stop {target}, and all that runs on it?", yes)
-    order.at_desk(target.name, lambda desk: desk.stop(target, order.wait))
+    order.with_admin(target.name, lambda admin: admin.stop(target, order.wait))
     status = "STOPPED" if order.wait else "stopping"
     return order.tell(target.name, target.place, status, undo="start")
 
@@ -180,7 +180,7 @@ def _call_off(key: str, order: Order, yes: bool) -> None:
     if order.dry_run:
         return order.reply(name, zone, "would end its babysitter's watch")
     confirm(f"{name} is gone for now. End its babysitter's watch, and what that asks for?", yes)
-    order.at_desk(name, lambda desk: desk.call_off(project, zone, name))
+    order.with_admin(name, lambda admin: admin.call_off(project, zone, name))
     return order.reply(name, zone, "deleted")
 
 
@@ -206,21 +206,21 @@ def _recreate(
         if saved is None:
             raise
     else:
-        old, saved = found, recreating.Blueprint.of(found)
+        old, saved = found, recreating.SavedSpec.of(found)
     plan = saved.with_runtime(runtime)
     if only_if_lost and (not old.seen.is_dead if old else saved.unwanted):
         state = old.seen.detail if old else "deleted"
         order.tell(plan.name, plan.place, f"left alone, as it is {state}")
         return False
     if plan.place.tpu.runtime != saved.place.tpu.runtime and not unlisted:
-        order.at_desk(plan.name, lambda desk: recreating.check_runtime(desk, plan.place))
+        order.with_admin(plan.name, lambda admin: recreating.check_runtime(admin, plan.place))
     what = f"{old or plan.name} with runtime {plan.place.tpu.runtime}"
     if order.dry_run:
         order.tell(plan.name, plan.place, f"would recreate {what}")
         return False
     confirm(f"Recreate {what}? It starts with empty boot disks.", yes)
-    order.at_desk(
-        plan.name, lambda desk: recreating.recreate(desk, plan, old, retry=retry, wait=order.wait)
+    order.with_admin(
+        plan.name, lambda admin: recreating.recreate(admin, plan, old, retry=retry, wait=order.wait)
     )
     order.tell(plan.name, plan.place, "READY" if order.wait else "requested")
     return True

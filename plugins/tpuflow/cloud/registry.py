@@ -164,7 +164,7 @@ def access_token(credentials: Credentials) -> str:
     try:
         refresh(credentials)
     except CloudError as error:
-        raise (TryAgain if error.fault.kind.is_passing else BadInput)(str(error)) from None
+        raise (TryAgain if error.fault.kind.is_transient else BadInput)(str(error)) from None
     if not credentials.token:
         raise BadInput("Google gave no token: anonymous credentials have none.")
     return str(credentials.token)

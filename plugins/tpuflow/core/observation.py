@@ -39,7 +39,7 @@ class Worker(Stored):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class TpuStatus:
     """One place's answer about one name."""
 
     phase: Phase
@@ -138,7 +138,7 @@ class OsLoginKey(StrEnum):
 @dataclass(frozen=True)
 class Observation:
     #: By index of place. A place that was not looked at is not here.
-    tpus: Mapping[int, Sighting] = field(default_factory=dict)
+    tpus: Mapping[int, TpuStatus] = field(default_factory=dict)
     workers: tuple[WorkerView, ...] = ()
     #: Whether the TPU lets our SSH key in, as far as its metadata tells.
     key_installed: bool = True

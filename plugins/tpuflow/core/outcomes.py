@@ -39,7 +39,7 @@ class FaultKind(StrEnum):
     TRANSIENT = "transient"
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         """The API is in trouble, which says nothing about what it was asked."""
         return self in (FaultKind.TRANSIENT, FaultKind.RATE_LIMITED)
 

@@ -16,8 +16,8 @@ from tpuflow.core.progress import Run
 from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.observer import Observer
 from tpuflow.remote import (
-    Crew,
     LeaseKey,
+    WorkerGroup,
     warnings_about,
     with_key,
     without_key,
@@ -33,18 +33,18 @@ LONGEST_KEY_LIFE = 7 * DAY
 class Actor:
     def __init__(self, observer: Observer, record: Callable[[j.Event], Awaitable[None]]) -> None:
         self.observer, self.record = observer, record
-        self.plan, self.world = observer.plan, observer.world
-        self.slots = self.world.slots(self.world.settings)
+        self.plan, self.services = observer.plan, observer.services
+        self.slots = self.services.slots(self.services.settings)
 
     @property
-    def crew(self) -> Crew:
-        if self.observer.crew is None:
+    def worker_group(self) -> WorkerGroup:
+        if self.observer.worker_group is None:
             raise TryAgain("the workers cannot be reached")
-        return self.observer.crew
+        return self.observer.worker_group
 
     @property
     def key(self) -> LeaseKey:
-        self.world.settings.identity()
+        self.services.settings.identity()
         assert self.observer.key
         return self.observer.key
 
@@ -77,26 +77,29 @@ class Actor:
         metadata = {**s.place.tpu.metadata, **self._secret_metadata()}
         metadata["ssh-keys"] = self._with_our_key(metadata.get("ssh-keys", ""), s)
         if script := metadata.get("startup-script"):
-            env, is_real = self._env(s.progress.attempt), not self.world.settings.api_is_local
+            env, is_real = self._env(s.progress.attempt), not self.services.settings.api_is_local
             metadata["startup-script"] = wrap_startup_script(script, env, configure_apt=is_real)
         if plan.limit:
             with suppress(TryAgain):  # The slot is held already; this only extends it.
                 await self.slots.take(plan.limit, plan.name, hold.expires_at, s.now)
         wait = action.valid_until and action.valid_until - s.now
-        await self.record(j.Called(at=self.world.now(), call="create"))
+        await self.record(j.Called(at=self.services.now(), call="create"))
         try:
-            operation = await self.world.cloud.request(s.place, s.name, labels, metadata, wait)
+            operation = await self.services.cloud.request(s.place, s.name, labels, metadata, wait)
         except CloudError as error:
             if error.fault.kind is FaultKind.TRANSIENT:
                 raise
-            await self.record(j.Rejected(at=self.world.now(), fault=error.fault))
+            await self.record(j.Rejected(at=self.services.now(), fault=error.fault))
         else:
-            await self.record(j.Accepted(at=self.world.now(), operation=operation))
+            await self.record(j.Accepted(at=self.services.now(), operation=operation))
 
     def _secret_metadata(self) -> dict[str, str]:
         references = self.plan.watch.secret_metadata if self.plan.watch else {}
         try:
-            return {key: self.world.reveal(reference) for key, reference in references.items()}
+            return {
+                key: self.services.resolve_secret(reference)
+                for key, reference in references.items()
+            }
         except StepRefused as error:
             raise TryAgain(str(error)) from None
 
@@ -110,7 +113,7 @@ class Actor:
     @act.register
     async def _delete(self, action: a.Delete, s: Situation) -> None:
         await self.record(j.Called(at=s.now, call="delete", message=action.reason))
-        await self.world.cloud.release(self.plan.places[action.place], self.plan.name)
+        await self.services.cloud.release(self.plan.places[action.place], self.plan.name)
 
     @act.register
     async def _grant(self, action: a.Grant, s: Situation) -> None:
@@ -118,7 +121,7 @@ class Actor:
             await self._join_os_login(s)
             return
         await self.record(j.Called(at=s.now, call="grant"))
-        await self.world.cloud.edit_ssh_keys(
+        await self.services.cloud.edit_ssh_keys(
             s.place, s.name, lambda old: self._with_our_key(old, s)
         )
 
@@ -129,14 +132,16 @@ class Actor:
             return
         await self.record(j.Called(at=s.now, call="revoke"))
         public = self.key.public
-        await self.world.cloud.edit_ssh_keys(s.place, s.name, lambda old: without_key(old, public))
+        await self.services.cloud.edit_ssh_keys(
+            s.place, s.name, lambda old: without_key(old, public)
+        )
 
     async def _join_os_login(self, s: Situation) -> None:
         project, until = s.place.project, s.hold.expires_at or s.now + LONGEST_KEY_LIFE
         await self.record(j.Called(at=s.now, call="grant", os_login_project=project))
-        user = await self.world.cloud.os_login.add(project, self.key.public, until)
+        user = await self.services.cloud.os_login.add(project, self.key.public, until)
         message = f"logging in as {user}, through OS Login"
-        await self.record(j.Granted(at=self.world.now(), user=user, message=message))
+        await self.record(j.Granted(at=self.services.now(), user=user, message=message))
 
     async def _leave_os_login(self, s: Situation) -> None:
         project, key = s.progress.os_login_project, self.observer.key
@@ -144,19 +149,23 @@ class Actor:
         await self.record(j.Called(at=s.now, call="revoke", os_login_project=project))
         if key is None:
             raise TryAgain("our key cannot be told from others without the deployment's secret")
-        await self.world.cloud.os_login.remove(project, key.public)
-        await self.record(j.Revoked(at=self.world.now()))
+        await self.services.cloud.os_login.remove(project, key.public)
+        await self.record(j.Revoked(at=self.services.now()))
 
     def _with_our_key(self, keys: str, s: Situation) -> str:
-        return with_key(keys, self.world.settings.ssh_user, self.key.public, s.hold.expires_at)
+        return with_key(keys, self.services.settings.ssh_user, self.key.public, s.hold.expires_at)
 
     @act.register
     async def _lock(self, action: a.Lock, s: Situation) -> None:
         owner = self.plan.owner
-        if not await self.crew.lock(action.until, f"{owner.test} of {owner.dag} ({owner.run})"):
+        if not await self.worker_group.lock(
+            action.until, f"{owner.test} of {owner.dag} ({owner.run})"
+        ):
             raise TryAgain(f"another test took {s.name} first")
         message = f"it is our turn on {s.name}"
-        await self.record(j.Prepared(at=self.world.now(), expires_at=action.until, message=message))
+        await self.record(
+            j.Prepared(at=self.services.now(), expires_at=action.until, message=message)
+        )
 
     @act.register
     async def _launch(self, action: a.Launch, s: Situation) -> None:
@@ -165,8 +174,10 @@ class Actor:
         try:
             # An earlier step may have saved its secret where this one prints it.
             references = {ref for step in s.progress.journal.steps for ref in step.secrets.values()}
-            values = {reference: self.world.reveal(reference) for reference in references}
-            await self.crew.launch(
+            values = {
+                reference: self.services.resolve_secret(reference) for reference in references
+            }
+            await self.worker_group.launch(
                 run.id(self.plan.generation),
                 run.step,
                 env,
@@ -178,20 +189,20 @@ class Actor:
             message = f"{run.step.name} could not start: {error}"
             await self.record(j.StepFailing(at=s.now, outcome=Outcome.ERROR, message=message))
         else:
-            await self.record(j.StepLaunched(at=self.world.now()))
+            await self.record(j.StepLaunched(at=self.services.now()))
 
     @act.register
     async def _stop(self, action: a.Stop, s: Situation) -> None:
         message = await self.stop(s.progress.running)
-        await self.record(j.StepStopped(at=self.world.now(), message=message))
+        await self.record(j.StepStopped(at=self.services.now(), message=message))
 
     async def stop(self, run: Run) -> str:
         """Workers that cannot be reached are cleared later: by the next launch, or at release."""
-        if (crew := self.observer.crew) is None:
+        if (worker_group := self.observer.worker_group) is None:
             return ""
         try:
             with as_try_again():
-                missed = await crew.stop(run.id(self.plan.generation), run.step)
+                missed = await worker_group.stop(run.id(self.plan.generation), run.step)
         except TryAgain as error:
             return f"could not stop {run.step.name}: {error}"
         where = f", but not on workers {list(missed)}" if missed else ""
@@ -207,14 +218,14 @@ class Actor:
         except TpuflowError as error:
             trouble = f"its outputs could not be saved: {error}"
             if action.outcome is Outcome.PASSED:
-                await self.record(j.Uncollected(at=self.world.now(), message=trouble))
+                await self.record(j.Uncollected(at=self.services.now(), message=trouble))
                 return
-            self.world.say(f"{run.step.name} did not pass, and {trouble}")
+            self.services.log(f"{run.step.name} did not pass, and {trouble}")
         if unmasked := self._secret_warnings(run):
             readings = readings.model_copy(update={"warnings": (*readings.warnings, *unmasked)})
         await self.record(
             j.StepEnded(
-                at=self.world.now(),
+                at=self.services.now(),
                 step=run.step.name,
                 attempt=run.attempt,
                 outcome=run.step.failure if readings.problems else action.outcome,
@@ -228,32 +239,36 @@ class Actor:
         """The step's log has them too, so a secret that can no longer be read is let pass."""
         with suppress(TpuflowError), as_try_again():
             secrets = run.step.secrets.items()
-            return warnings_about({name: self.world.reveal(secret) for name, secret in secrets})
+            return warnings_about(
+                {name: self.services.resolve_secret(secret) for name, secret in secrets}
+            )
         return []
 
     async def _save_outputs(self, run: Run, passed: bool) -> tuple[Readings, str]:
         """A pass needs every worker's outputs. A failure stands with whatever can be had."""
-        outputs = self.world.outputs(self.world.settings, lambda: self.world.cloud.credentials)
+        outputs = self.services.outputs(
+            self.services.settings, lambda: self.services.cloud.credentials
+        )
         run_id = run.id(self.plan.generation)
         with outputs.scratch() as folder:
             if passed:
-                if missed := await self.crew.collect(run_id, run.step, folder):
+                if missed := await self.worker_group.collect(run_id, run.step, folder):
                     raise TryAgain(f"workers {list(missed)} did not hand them over")
                 readings = await outputs.read(self.plan, run.step, folder)
             else:
                 readings = Readings()
                 with suppress(TryAgain):
-                    await self.crew.collect(run_id, run.step, folder)
+                    await self.worker_group.collect(run_id, run.step, folder)
                 if run.step.stack_interval and (stacks := await outputs.report_stacks(folder)):
-                    self.world.say(f"where {run.step.name} was when it ended:\n{stacks}")
+                    self.services.log(f"where {run.step.name} was when it ended:\n{stacks}")
             return readings, await outputs.keep(self.plan, f"{run.step.name}-{run.attempt}", folder)
 
     @act.register
     async def _reset(self, action: a.Reset, s: Situation) -> None:
-        await self.crew.reset()
+        await self.worker_group.reset()
         await self.record(action.event)
 
     @act.register
     async def _vacate(self, action: a.Vacate, s: Situation) -> None:
-        await self.crew.vacate()
-        await self.record(j.Vacated(at=self.world.now()))
+        await self.worker_group.vacate()
+        await self.record(j.Vacated(at=self.services.now()))

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
-from tpuflow.core.observation import Sighting, Trouble, Worker, WorkerView
+from tpuflow.core.observation import TpuStatus, Trouble, Worker, WorkerView
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Hold
 from tpuflow.engine.memory import Memory
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 
 #: After this, the first key seen is accepted, as where the cloud publishes none.
 LONGEST_WAIT_FOR_HOST_KEYS = MINUTE
@@ -17,8 +17,8 @@ LONGEST_WAIT_FOR_HOST_KEYS = MINUTE
 class HostKeys:
     """Trusts the cloud's word, else the keys pinned since the last maintenance."""
 
-    def __init__(self, plan: Plan, world: World, memory: Memory) -> None:
-        self._plan, self._world, self._memory = plan, world, memory
+    def __init__(self, plan: Plan, services: Services, memory: Memory) -> None:
+        self._plan, self._services, self._memory = plan, services, memory
         #: The cloud should be asked again.
         self.in_doubt = False
 
@@ -28,7 +28,7 @@ class HostKeys:
         lacks_names = bool(troubles) and self._memory.host_keys_unread_since is not None
         self.in_doubt = Trouble.WRONG_HOST_KEY in troubles or lacks_names
 
-    async def workers(self, hold: Hold, tpu: Sighting) -> list[Worker]:
+    async def workers(self, hold: Hold, tpu: TpuStatus) -> list[Worker]:
         assert hold.ready
         connected = hold.boot.connected
         known = (connected or hold.ready).workers
@@ -49,9 +49,9 @@ class HostKeys:
         self, hold: Hold, workers: Sequence[Worker], *, may_wait: bool
     ) -> list[Worker]:
         place, name = self._plan.places[hold.place], self._plan.tpu_name(hold.place)
-        memory, now = self._memory, self._world.now()
+        memory, now = self._memory, self._services.now()
         try:
-            published = await self._world.cloud.identify(place, name, workers)
+            published = await self._services.cloud.identify(place, name, workers)
         except TryAgain as error:
             since = memory.host_keys_unread_since = memory.host_keys_unread_since or now
             if may_wait and now < since + LONGEST_WAIT_FOR_HOST_KEYS:

@@ -27,7 +27,7 @@ from tpuflow.engine.actor import Actor
 from tpuflow.engine.errors import as_try_again, describe
 from tpuflow.engine.memory import Memory
 from tpuflow.engine.observer import Observer
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 
 #: Things that have just been started are looked at sooner than the poll interval.
 FIRST_PAUSE = 0.25
@@ -48,13 +48,13 @@ class Lease:
         self,
         plan: Plan,
         journal: Journal,
-        world: World,
+        services: Services,
         save: Callable[[Journal], None] = lambda journal: None,
         memory: Memory | None = None,
     ) -> None:
-        self.plan, self.world, self._save = plan, world, save
+        self.plan, self.services, self._save = plan, services, save
         self.progress = Progress(journal)
-        self.observer = Observer(plan, world, memory or Memory())
+        self.observer = Observer(plan, services, memory or Memory())
         self._actor = Actor(self.observer, self.record)
         self._waiting_for = ""
         self._releasing = False
@@ -77,11 +77,11 @@ class Lease:
             # The last event must be saved, or the lease would be taken for leaked.
             if not self._releasing or isinstance(event, Released | Leaked):
                 raise
-            self.world.say(f"releasing all the same: {error}")
+            self.services.log(f"releasing all the same: {error}")
         self.progress.journal = journal
         self.progress.apply(event)
         if _is_news(event):
-            self.world.say(event.message)
+            self.services.log(event.message)
 
     def _store(self, journal: Journal) -> None:
         try:
@@ -102,7 +102,7 @@ class Lease:
         :param at_once: Do not keep the TPU, as `keep_on_failure` would.
         """
         self._releasing = True
-        await self.record(ReleaseAsked(at=self.world.now(), at_once=at_once))
+        await self.record(ReleaseAsked(at=self.services.now(), at_once=at_once))
 
     async def reach(self, goal: Goal) -> None:
         """Act and wait in this process until the goal is reached."""
@@ -137,8 +137,8 @@ class Lease:
             with as_try_again():
                 await self._actor.act(action, situation)
         except (TryAgain, StepRefused) as error:  # The deadlines bound both.
-            self.world.say(f"will try again: {error}")
-            await self.world.sleep(min(self.world.settings.poll_interval, 1))
+            self.services.log(f"will try again: {error}")
+            await self.services.sleep(min(self.services.settings.poll_interval, 1))
             return False
         return True
 
@@ -147,7 +147,7 @@ class Lease:
         pause = FIRST_PAUSE
         while isinstance(action := await self._next_action(goal), Wait):
             self._mention(action)
-            pause = min(pause * 1.5, self.world.settings.poll_interval)
+            pause = min(pause * 1.5, self.services.settings.poll_interval)
             await self.observer.pause(self.progress, pause)
 
     async def _next_action(self, goal: Goal) -> Action:
@@ -169,19 +169,19 @@ class Lease:
         hold = self.progress.hold
         if not (hold and hold.ready) or hold.abandoned:
             return None
-        seen = Observation({hold.place: await self.observer.sight(hold, direct=False)})
+        seen = Observation({hold.place: await self.observer.get(hold, direct=False)})
         return evidence_of_loss(self.situation(Goal.READY, seen))
 
     def has_run_out(self) -> bool:
         return bool(self.progress.hold) and self.situation(Goal.READY, Observation()).has_run_out
 
     def situation(self, goal: Goal, seen: Observation) -> Situation:
-        return Situation(self.plan, self.progress, goal, seen, self.world.now())
+        return Situation(self.plan, self.progress, goal, seen, self.services.now())
 
     def _mention(self, action: Action) -> None:
         if isinstance(action, Wait) and action.reason != self._waiting_for:
             self._waiting_for = action.reason
-            self.world.say(f"waiting {action.reason}")
+            self.services.log(f"waiting {action.reason}")
 
 
 def _starts_a_step(action: Action) -> bool:

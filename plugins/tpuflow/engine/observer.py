@@ -12,7 +12,7 @@ from tpuflow.core.observation import (
     Observation,
     Phase,
     RunState,
-    Sighting,
+    TpuStatus,
     Trouble,
     WorkerView,
 )
@@ -22,8 +22,8 @@ from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.host_keys import HostKeys
 from tpuflow.engine.logins import sight_os_login
 from tpuflow.engine.memory import Memory
-from tpuflow.engine.services import World
-from tpuflow.remote import Crew, LeaseKey, has_key
+from tpuflow.engine.services import Services
+from tpuflow.remote import LeaseKey, WorkerGroup, has_key
 
 #: A longer pause between two looks, such as a laptop's sleep, starts the doubt from zero.
 LONGEST_GAP_IN_WATCHING = 3 * MINUTE
@@ -32,25 +32,25 @@ LONGEST_WITHOUT_A_READ = 10 * MINUTE
 
 
 class Observer:
-    def __init__(self, plan: Plan, world: World, memory: Memory) -> None:
-        self.plan, self.world, self.memory = plan, world, memory
-        self.crew: Crew | None = None
-        self._crew_is_for: object = None
-        self._host_keys = HostKeys(plan, world, memory)
-        self._read_at = world.now()
+    def __init__(self, plan: Plan, services: Services, memory: Memory) -> None:
+        self.plan, self.services, self.memory = plan, services, memory
+        self.worker_group: WorkerGroup | None = None
+        self._worker_group_is_for: object = None
+        self._host_keys = HostKeys(plan, services, memory)
+        self._read_at = services.now()
         self._last_seen = Observation()
 
     @cached_property
     def key(self) -> LeaseKey | None:
         """Releasing a TPU needs no secret."""
-        secret = self.world.settings.secret
+        secret = self.services.settings.secret
         return LeaseKey(secret.get_secret_value(), self.plan.owner.digest) if secret else None
 
     async def close(self) -> None:
-        crew, self.crew, self._crew_is_for = self.crew, None, None
-        if crew:
+        worker_group, self.worker_group, self._worker_group_is_for = self.worker_group, None, None
+        if worker_group:
             with suppress(TryAgain), as_try_again():
-                await crew.close()
+                await worker_group.close()
 
     async def observe(self, progress: Progress, *, direct: bool) -> Observation:
         """With `direct`, the cloud's part comes from reads that are safe to act on."""
@@ -61,21 +61,23 @@ class Observer:
         """Wait before the next look, but less where a TPU would be paid for meanwhile."""
         hold, run, seen = progress.hold, progress.run, self._last_seen
         running = [view.index for view in seen.workers if view.run.state is RunState.RUNNING]
-        if run and running and self.crew:  # A step cannot pass before any one worker has ended.
+        if (
+            run and running and self.worker_group
+        ):  # A step cannot pass before any one worker has ended.
             with suppress(TryAgain), as_try_again():
-                await self.crew.await_end(run.id(self.plan.generation), running[0], seconds)
+                await self.worker_group.await_end(run.id(self.plan.generation), running[0], seconds)
                 return
         nearly_ready = any(tpu.phase is Phase.PROVISIONING for tpu in seen.tpus.values())
         if nearly_ready and hold and not hold.ready:
-            seconds = min(seconds, self.world.settings.poll_interval / 2)
-        await self.world.sleep(seconds)
+            seconds = min(seconds, self.services.settings.poll_interval / 2)
+        await self.services.sleep(seconds)
 
     async def _observe(self, progress: Progress, direct: bool) -> Observation:
         hold = progress.hold
         if hold is None:
             await self.close()
             return await self._observe_unplaced(progress, direct)
-        tpu = await self.sight(hold, direct or self.memory.doubt_in is not None)
+        tpu = await self.get(hold, direct or self.memory.doubt_in is not None)
         workers: tuple[WorkerView, ...] = ()
         if self._needs_workers(progress) and tpu.phase not in GONE:
             tpu, workers = await self._look_until_lost(progress, tpu)
@@ -88,21 +90,23 @@ class Observer:
         if self.key:
             project = self.plan.places[hold.place].project
             with suppress(TryAgain), as_try_again():
-                key = await sight_os_login(self.world, project, hold, tpu, workers, self.key.public)
+                key = await sight_os_login(
+                    self.services, project, hold, tpu, workers, self.key.public
+                )
                 seen = replace(seen, os_login=key)
-        return self._with_sighting(seen, hold, tpu)
+        return self._with_status(seen, hold, tpu)
 
     async def confirm(self, progress: Progress, seen: Observation) -> Observation:
         """Replace what a listing said by direct reads."""
         if progress.hold is None:
             return await self._observe_unplaced(progress, direct=True)
-        return self._with_sighting(seen, progress.hold, await self.sight(progress.hold, True))
+        return self._with_status(seen, progress.hold, await self.get(progress.hold, True))
 
-    def _with_sighting(self, seen: Observation, hold: Hold, tpu: Sighting) -> Observation:
+    def _with_status(self, seen: Observation, hold: Hold, tpu: TpuStatus) -> Observation:
         installed = not (tpu.uid and self.key) or self._has_our_key(tpu)
         return replace(seen, tpus={hold.place: tpu}, key_installed=installed)
 
-    def _has_our_key(self, tpu: Sighting) -> bool:
+    def _has_our_key(self, tpu: TpuStatus) -> bool:
         return self.key is not None and has_key(tpu.metadata.get("ssh-keys", ""), self.key.public)
 
     async def _observe_unplaced(self, progress: Progress, direct: bool) -> Observation:
@@ -110,7 +114,7 @@ class Observer:
         if plan.rerun and not progress.surveyed:
             places = enumerate(plan.places)
             asked = [i for i, place in places if progress.release_asked or not place.borrowed]
-            reads = (self._sight_place(index, direct) for index in asked)
+            reads = (self._get_place(index, direct) for index in asked)
             tpus = dict(zip(asked, await asyncio.gather(*reads), strict=True))
         self._count_doubt(any(tpu.is_denied for tpu in tpus.values()), Phase.UNKNOWN)
         usable = (i for i, tpu in tpus.items() if tpu.workers and tpu.phase not in GONE)
@@ -121,40 +125,38 @@ class Observer:
         return seen
 
     async def _with_slots(self, seen: Observation, limit: Limit) -> Observation:
-        slots = self.world.slots(self.world.settings)
+        slots = self.services.slots(self.services.settings)
         try:
             with as_try_again():
-                holders = await slots.holders(limit, self.world.now())
+                holders = await slots.holders(limit, self.services.now())
         except TryAgain as error:
-            self.world.say(f"cannot tell whether a slot is free: {error}")
+            self.services.log(f"cannot tell whether a slot is free: {error}")
             return seen
         free = self.plan.name in holders or len(holders) < limit.count
         return replace(seen, slot_free=free, slot_holders=tuple(holders))
 
-    async def sight(self, hold: Hold, direct: bool) -> Sighting:
+    async def get(self, hold: Hold, direct: bool) -> TpuStatus:
         operation = hold.accepted.operation if hold.accepted and not hold.ready else None
-        seen = await self._sight_place(hold.place, direct, operation)
+        seen = await self._get_place(hold.place, direct, operation)
         if not direct and hold.ready and seen.uid not in ("", hold.ready.uid):
-            return await self._sight_place(hold.place, True)  # An old listing shows a namesake.
+            return await self._get_place(hold.place, True)  # An old listing shows a namesake.
         return seen
 
-    async def _sight_place(
-        self, index: int, direct: bool, operation: str | None = None
-    ) -> Sighting:
+    async def _get_place(self, index: int, direct: bool, operation: str | None = None) -> TpuStatus:
         try:
             with as_try_again():
                 return await self._read_place(index, direct, operation)
         except TryAgain as error:
-            return Sighting(Phase.UNKNOWN, f"unknown ({error})")
+            return TpuStatus(Phase.UNKNOWN, f"unknown ({error})")
 
-    async def _read_place(self, index: int, direct: bool, operation: str | None) -> Sighting:
+    async def _read_place(self, index: int, direct: bool, operation: str | None) -> TpuStatus:
         place, name = self.plan.places[index], self.plan.tpu_name(index)
-        if not direct and self.world.now() - self._read_at < LONGEST_WITHOUT_A_READ:
-            listed = await self.world.cloud.glance(place, name)
+        if not direct and self.services.now() - self._read_at < LONGEST_WITHOUT_A_READ:
+            listed = await self.services.cloud.get_cached(place, name)
             if listed and listed.phase not in GONE - {Phase.DELETING}:
                 return listed
-        self._read_at = self.world.now()
-        return await self.world.cloud.observe(place, name, operation)
+        self._read_at = self.services.now()
+        return await self.services.cloud.observe(place, name, operation)
 
     def _needs_workers(self, progress: Progress) -> bool:
         hold, run = progress.held, progress.run
@@ -167,15 +169,15 @@ class Observer:
         return not hold.abandoned
 
     async def _look_until_lost(
-        self, progress: Progress, tpu: Sighting
-    ) -> tuple[Sighting, tuple[WorkerView, ...]]:
+        self, progress: Progress, tpu: TpuStatus
+    ) -> tuple[TpuStatus, tuple[WorkerView, ...]]:
         """SSH to a preempted worker may hang, so keep asking the API meanwhile."""
         look = asyncio.create_task(self._look(progress, tpu))
         try:
-            while not (await asyncio.wait([look], timeout=self.world.settings.poll_interval))[0]:
-                latest = await self.sight(progress.held, direct=False)
+            while not (await asyncio.wait([look], timeout=self.services.settings.poll_interval))[0]:
+                latest = await self.get(progress.held, direct=False)
                 if latest.phase in GONE:
-                    latest = await self.sight(progress.held, direct=True)
+                    latest = await self.get(progress.held, direct=True)
                 if latest.phase in GONE:
                     look.cancel()
                     await self.close()
@@ -184,7 +186,7 @@ class Observer:
             look.cancel()
         return tpu, look.result()
 
-    async def _look(self, progress: Progress, tpu: Sighting) -> tuple[WorkerView, ...]:
+    async def _look(self, progress: Progress, tpu: TpuStatus) -> tuple[WorkerView, ...]:
         ready = progress.held.ready
         assert ready
         try:
@@ -193,35 +195,35 @@ class Observer:
         except TryAgain as error:
             return tuple(WorkerView(w.index, Trouble.NO_ANSWER, str(error)) for w in ready.workers)
 
-    async def _ask_workers(self, progress: Progress, tpu: Sighting) -> tuple[WorkerView, ...]:
+    async def _ask_workers(self, progress: Progress, tpu: TpuStatus) -> tuple[WorkerView, ...]:
         hold, run = progress.held, progress.run
-        crew = await self._crew_for(hold, tpu)
+        worker_group = await self._worker_group_for(hold, tpu)
         run_id = run.id(self.plan.generation) if run else None
         log = run_id or (self.memory.run if hold.boot.prepared else f"boot-{hold.boot.since}")
         if log != self.memory.run:
             self.memory.run, self.memory.offsets = log, {}
-        look = await crew.look(run_id, run.step if run else None, self.memory.offsets)
+        look = await worker_group.look(run_id, run.step if run else None, self.memory.offsets)
         # Under a watch, a step shows the startup script's log, with its secrets masked.
         quiet = hold.boot.prepared or self.plan.places[hold.place].borrowed or self.plan.watch
         if run or not quiet:
             self.memory.offsets = look.offsets
             if look.lines:
-                self.world.say("\n".join(look.lines))
+                self.services.log("\n".join(look.lines))
         self._host_keys.note(look.views)
         return look.views
 
-    async def _crew_for(self, hold: Hold, tpu: Sighting) -> Crew:
+    async def _worker_group_for(self, hold: Hold, tpu: TpuStatus) -> WorkerGroup:
         assert hold.ready
         subject = (tpu.uid, tpu.workers, tpu.maintenance, hold.user, len(hold.ready.workers))
-        unchanged = subject == self._crew_is_for or not tpu.workers
-        if self.crew and unchanged and not self._host_keys.in_doubt:
-            return self.crew
+        unchanged = subject == self._worker_group_is_for or not tpu.workers
+        if self.worker_group and unchanged and not self._host_keys.in_doubt:
+            return self.worker_group
         workers = await self._host_keys.workers(hold, tpu)
         await self.close()
         place = self.plan.places[hold.place]
-        self._crew_is_for = subject
-        self.crew = self.world.crew(
-            self.world.settings,
+        self._worker_group_is_for = subject
+        self.worker_group = self.services.worker_group(
+            self.services.settings,
             self.key,
             lease=self.plan.name,
             generation=self.plan.generation,
@@ -231,13 +233,13 @@ class Observer:
             user=hold.user,
             created=not (place.borrowed or hold.is_adopted),
         )
-        return self.crew
+        return self.worker_group
 
     def _count_doubt(self, in_doubt: bool, phase: Phase | None) -> None:
         """Only time between two looks that had the same doubt counts. With no phase, none does."""
-        memory, now = self.memory, self.world.now()
+        memory, now = self.memory, self.services.now()
         gap, memory.looked_at = now - memory.looked_at, now
-        watched = 0 <= gap < LONGEST_GAP_IN_WATCHING + self.world.settings.poll_interval
+        watched = 0 <= gap < LONGEST_GAP_IN_WATCHING + self.services.settings.poll_interval
         if not (in_doubt and watched):
             memory.doubt, memory.doubt_in = 0, None
         if not in_doubt or phase is None:
@@ -247,7 +249,7 @@ class Observer:
         memory.doubt_in = phase
 
 
-def _is_in_doubt(hold: Hold, tpu: Sighting, workers: tuple[WorkerView, ...]) -> bool:
+def _is_in_doubt(hold: Hold, tpu: TpuStatus, workers: tuple[WorkerView, ...]) -> bool:
     """Whatever the API says of its health, a TPU on which the job is seen to run is sound."""
     if any(view.trouble for view in workers):
         return True

@@ -72,13 +72,13 @@ def _budgets(spec: LeaseSpec, job: Job | None) -> Budgets:
     return Budgets(**{name: value for name, value in given.items() if value is not None})
 
 
-def check_steps(steps: Iterable[Step], reveal: Callable[[Secret], str]) -> None:
+def check_steps(steps: Iterable[Step], resolve_secret: Callable[[Secret], str]) -> None:
     """Find what would keep a step from starting now, rather than once a TPU is being paid for."""
     for step in steps:
         values = {}
         for name, secret in step.secrets.items():
             try:
-                values[name] = reveal(secret)
+                values[name] = resolve_secret(secret)
             except StepRefused as error:
                 raise BadInput(f"The secret {name} is missing: {error}") from None
         for upload in step.uploads:

@@ -12,12 +12,12 @@ from google.auth.credentials import Credentials
 
 from tpuflow.cloud.os_login import OsLogin
 from tpuflow.core.errors import StepRefused
-from tpuflow.core.observation import Sighting, Worker
+from tpuflow.core.observation import TpuStatus, Worker
 from tpuflow.core.secrets import Secret
 from tpuflow.core.tpu import Place
 from tpuflow.engine.outputs import Outputs
 from tpuflow.engine.slots import Slots
-from tpuflow.remote import Crew
+from tpuflow.remote import WorkerGroup
 from tpuflow.settings import Settings
 
 
@@ -40,10 +40,10 @@ class Provisioner(Protocol):
     ) -> str:
         """Ask for a TPU that may queue for `wait` seconds, and return the operation's name."""
 
-    async def observe(self, place: Place, name: str, operation: str | None = None) -> Sighting:
+    async def observe(self, place: Place, name: str, operation: str | None = None) -> TpuStatus:
         """Read it directly. A failed read is a sighting too."""
 
-    async def glance(self, place: Place, name: str) -> Sighting | None:
+    async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
         """Look in a shared listing: cheap, but perhaps stale. None if it does not say."""
 
     async def release(self, place: Place, name: str) -> None:
@@ -65,20 +65,20 @@ def secret_from_environment(secret: Secret) -> str:
 
 
 @dataclass(frozen=True)
-class World:
+class Services:
     settings: Settings
     cloud: Provisioner
     #: Takes what people should read: events, reasons to wait, the job's output.
-    log: Callable[[str], None]
+    write_log: Callable[[str], None]
     #: Raises `StepRefused` for a secret that is missing.
-    reveal: Callable[[Secret], str] = secret_from_environment
-    crew: Callable[..., Crew] = Crew
+    resolve_secret: Callable[[Secret], str] = secret_from_environment
+    worker_group: Callable[..., WorkerGroup] = WorkerGroup
     slots: Callable[[Settings], Slots] = Slots
     outputs: Callable[[Settings, Callable[[], Credentials]], Outputs] = Outputs
     now: Callable[[], float] = time.time
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
 
-    def say(self, text: str) -> None:
+    def log(self, text: str) -> None:
         """Whether anyone can read the log decides nothing."""
         with suppress(Exception):
-            self.log(text)
+            self.write_log(text)

@@ -18,8 +18,8 @@ from tpuflow.provider.trigger import TpuTrigger
 from tpuflow.tools.babysitter.options import WatchOptions
 
 if TYPE_CHECKING:
-    from tpuflow.backends.tpu_api.backend import CloudTpus
-    from tpuflow.tools.babysitter.claim import Turn
+    from tpuflow.backends.tpu_api.backend import TpuApiBackend
+    from tpuflow.tools.babysitter.claim import Claim
     from tpuflow.tools.babysitter.run import Babysitter, Ending
 
 #: While the store is down, in units of the setting `poll_interval`.
@@ -125,8 +125,8 @@ class TpuAdoptOperator(TpuConnectedOperator):
             hook.check_settings(self.executor or conf.get("core", "executor"))
             while True:
                 try:
-                    turn = asyncio.run(self._begin(hook, self._form(context), holder))
-                    return {"key": turn.key, "holder": holder, "access": hook.arguments}
+                    claim = asyncio.run(self._begin(hook, self._form(context), holder))
+                    return {"key": claim.key, "holder": holder, "access": hook.arguments}
                 except AlreadyWatched as error:
                     raise AirflowFailException(str(error)) from None
                 except StoreDown as error:
@@ -140,23 +140,23 @@ class TpuAdoptOperator(TpuConnectedOperator):
         switches = {name: self.options.get(name, False) for name in _SWITCHES if name in params}
         return switches | {name: value for name, value in params.items() if value not in (None, "")}
 
-    async def _begin(self, hook: TpuHook, form: dict[str, Any], holder: str) -> "Turn":
+    async def _begin(self, hook: TpuHook, form: dict[str, Any], holder: str) -> "Claim":
         from tpuflow.core.zones import parse_zone
-        from tpuflow.provider.services import open_world
-        from tpuflow.tools.babysitter.start import Target, begin
+        from tpuflow.provider.services import open_services
+        from tpuflow.tools.babysitter.start import WatchTarget, begin
 
         zone = form.get("zone", self.zone)
-        target = Target(
+        target = WatchTarget(
             form.get("name", self.name or "").strip(),
             form.get("project", self.project_id),
             zone and parse_zone(zone, allow_unlisted=True),
         )
         given = self.options | {name: form[name] for name in _OPTION_FIELDS if name in form}
         settings = hook.settings.model_copy(update={"project": hook.project})
-        async with open_world(hook, self.say) as world:
-            cloud, folder = cast("CloudTpus", world.cloud), Path(self.dag.fileloc).parent
+        async with open_services(hook, self.say) as services:
+            cloud, folder = cast("TpuApiBackend", services.cloud), Path(self.dag.fileloc).parent
             return await begin(
-                replace(world, settings=settings), cloud, target, given, holder, folder
+                replace(services, settings=settings), cloud, target, given, holder, folder
             )
 
 
@@ -200,7 +200,7 @@ class TpuBabysitSensor(TpuBaseOperator):
         if ending is None:
             self.defer_to(TpuBabysitTrigger(state), event)
         with suppress(TryAgain):  # A retry would find no watch, and so lose the verdict.
-            _turn(hook, state).give_back()
+            _claim(hook, state).give_back()
         if not ending.ok:
             raise AirflowFailException(ending.message)
         self.say(ending.message)
@@ -208,17 +208,19 @@ class TpuBabysitSensor(TpuBaseOperator):
 
     async def _act(self, hook: TpuHook, state: dict[str, Any]) -> "Ending | None":
         """Leaves in `state` what the trigger should remember."""
-        from tpuflow.provider.services import open_world
+        from tpuflow.provider.services import open_services
         from tpuflow.tools.babysitter.run import Ending, babysit
         from tpuflow.tools.babysitter.watches import WatchChanged, WatchEnded
 
         if not self.deferrable:
-            async with open_world(hook, self.say) as world:
-                return await babysit(world, cast("CloudTpus", world.cloud), _turn(hook, state))
+            async with open_services(hook, self.say) as services:
+                return await babysit(
+                    services, cast("TpuApiBackend", services.cloud), _claim(hook, state)
+                )
         try:
-            async with _open_sitter(hook, state, self.say) as sitter:
-                ending = await sitter.act()
-                await sitter.end_commands()
+            async with _open_sitter(hook, state, self.say) as babysitter:
+                ending = await babysitter.act()
+                await babysitter.end_commands()
                 return ending
         except WatchEnded as ended:
             return Ending(True, str(ended))
@@ -239,8 +241,8 @@ class TpuBabysitTrigger(TpuTrigger):
         said = ""
         while True:
             try:
-                async with _open_sitter(hook, state, self.say) as sitter:
-                    await sitter.wait()
+                async with _open_sitter(hook, state, self.say) as babysitter:
+                    await babysitter.wait()
             except TryAgain as error:
                 if str(error) != said:
                     self.say(f"will try again: {(said := str(error))}")
@@ -253,13 +255,13 @@ class TpuBabysitTrigger(TpuTrigger):
     async def on_kill(self) -> None:
         """Let another babysitter in at once. A trigger that has only moved claims it again."""
         hook = await self.load_hook()
-        await asyncio.to_thread(_turn(hook, self.state).give_back)
+        await asyncio.to_thread(_claim(hook, self.state).give_back)
 
 
-def _turn(hook: TpuHook, state: dict[str, Any]) -> "Turn":
-    from tpuflow.tools.babysitter.claim import Turn
+def _claim(hook: TpuHook, state: dict[str, Any]) -> "Claim":
+    from tpuflow.tools.babysitter.claim import Claim
 
-    return Turn(hook.settings, state["key"], state["holder"])
+    return Claim(hook.settings, state["key"], state["holder"])
 
 
 @asynccontextmanager
@@ -267,15 +269,17 @@ async def _open_sitter(
     hook: TpuHook, state: dict[str, Any], say: Callable[[str], None]
 ) -> AsyncIterator["Babysitter"]:
     from tpuflow.engine.memory import Memory
-    from tpuflow.provider.services import open_world
+    from tpuflow.provider.services import open_services
     from tpuflow.tools.babysitter.run import open_watch
 
     memory = Memory.model_validate_json(state["memory"])
     try:
         async with (
-            open_world(hook, say) as world,
-            open_watch(world, cast("CloudTpus", world.cloud), _turn(hook, state), memory) as sitter,
+            open_services(hook, say) as services,
+            open_watch(
+                services, cast("TpuApiBackend", services.cloud), _claim(hook, state), memory
+            ) as babysitter,
         ):
-            yield sitter
+            yield babysitter
     finally:
         state["memory"] = memory.model_dump_json()

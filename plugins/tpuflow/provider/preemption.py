@@ -86,7 +86,7 @@ class TpuLossTrigger(TpuLeaseTrigger):
                     return {"status": "lost", "message": loss}
                 if await sync_to_async(_all_finished)(ledger, self.state["beside"]):
                     return {"status": "over", "message": "the other tasks have finished"}
-                await asyncio.sleep(lease.world.settings.poll_interval)
+                await asyncio.sleep(lease.services.settings.poll_interval)
 
     async def on_kill(self) -> None:
         """The job is another task's."""

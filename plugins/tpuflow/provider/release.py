@@ -30,7 +30,7 @@ POLLS_FOR_THE_SCHEDULER = 12
 
 async def give_up(lease: "Lease", ledger: Ledger, reason: str) -> None:
     """End the lease, release its TPU at once, and store what its report task would have."""
-    lease.world.say(f"releasing {lease.plan.name}, as {reason}")
+    lease.services.log(f"releasing {lease.plan.name}, as {reason}")
     if not (lease.progress.ended or lease.progress.failure):
         await lease.record(Ended(at=time.time(), outcome=Outcome.CANCELLED, message=reason))
     await lease.ask_release(at_once=True)
@@ -38,7 +38,7 @@ async def give_up(lease: "Lease", ledger: Ledger, reason: str) -> None:
     try:
         await _store_result(lease, ledger)
     except AirflowRuntimeError as error:  # The run was deleted, or another task got there first.
-        lease.world.say(f"could not save the journal of {lease.plan.name}: {error}")
+        lease.services.log(f"could not save the journal of {lease.plan.name}: {error}")
 
 
 async def _store_result(lease: "Lease", ledger: Ledger) -> None:
@@ -47,7 +47,7 @@ async def _store_result(lease: "Lease", ledger: Ledger) -> None:
     plan, journal = lease.plan, lease.journal
     await sync_to_async(ledger.write)(plan, journal)
     if report := await sync_to_async(_report_without_result)(ledger, plan):
-        result = await asyncio.to_thread(conclude, lease.world.settings, plan, journal)
+        result = await asyncio.to_thread(conclude, lease.services.settings, plan, journal)
         await sync_to_async(report.set)("result", result.to_json())
 
 
@@ -117,7 +117,7 @@ def _instances(run: Ledger, name: str) -> list[Ledger]:
 async def watch_unless_marked(lease: "Lease", goal: Goal, ledger: Ledger) -> bool:
     """Like `Lease.watch`, but return False if the run is marked while its TPU is being kept."""
     may_keep = lease.plan.budgets.keep_on_failure and not lease.progress.release_at_once
-    pause = lease.world.settings.poll_interval if may_keep and goal is Goal.RELEASED else None
+    pause = lease.services.settings.poll_interval if may_keep and goal is Goal.RELEASED else None
     watching = asyncio.create_task(lease.watch(goal))
     try:
         while not (await asyncio.wait([watching], timeout=pause))[0]:

@@ -5,29 +5,29 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.memory import Memory
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.provider.hook import TpuHook
 
 # All triggers with the same access share one client, and so its listings.
-_clouds: dict[object, CloudTpus] = {}
+_clouds: dict[object, TpuApiBackend] = {}
 _users: Counter[object] = Counter()
 
 
 @asynccontextmanager
-async def open_world(hook: TpuHook, say: Callable[[str], None]) -> AsyncIterator[World]:
+async def open_services(hook: TpuHook, log: Callable[[str], None]) -> AsyncIterator[Services]:
     """The hook's settings and credentials must have been read already, since that blocks."""
     access = (repr(hook.arguments), repr(hook.google.extras), repr(hook.settings))
     key = (asyncio.get_running_loop(), access)
     if key not in _clouds:
-        _clouds[key] = CloudTpus(hook.settings, hook.credentials)
+        _clouds[key] = TpuApiBackend(hook.settings, hook.credentials)
     _users[key] += 1
     try:
-        yield World(hook.settings, _clouds[key], say, hook.reveal)
+        yield Services(hook.settings, _clouds[key], log, hook.reveal)
     finally:
         _users[key] -= 1
         if not _users[key]:
@@ -38,14 +38,14 @@ async def open_world(hook: TpuHook, say: Callable[[str], None]) -> AsyncIterator
 @asynccontextmanager
 async def open_lease(
     hook: TpuHook,
-    say: Callable[[str], None],
+    log: Callable[[str], None],
     plan: Plan,
     journal: Journal,
     memory: str,
     save: Callable[[Journal], None] = lambda journal: None,
 ) -> AsyncIterator[Lease]:
     async with (
-        open_world(hook, say) as world,
-        Lease(plan, journal, world, save, Memory.model_validate_json(memory)) as lease,
+        open_services(hook, log) as services,
+        Lease(plan, journal, services, save, Memory.model_validate_json(memory)) as lease,
     ):
         yield lease

@@ -49,12 +49,12 @@ class TpuSweepOperator(TpuConnectedOperator):
         self.delete_timeout = parse_duration(timeout)
 
     def execute(self, context: Context) -> list[dict[str, object]]:
-        from tpuflow.tools.sweeper.sweep import sweep
+        from tpuflow.tools.sweeper.sweep import sweep_projects
 
         hook = self.hook
         with bad_input_is_final():
             dry_run, projects = _flag("dry_run", self.only_report), self._projects(hook)
-            sweeping = sweep(
+            sweeping = sweep_projects(
                 hook.settings,
                 hook.credentials,
                 projects,

@@ -128,7 +128,7 @@ class TpuLeaseTrigger(TpuTrigger):
             if not reason:
                 await lease.stop_step()
             if not (reason or state in CLEARED):
-                pause = lease.world.settings.poll_interval * release.POLLS_FOR_THE_SCHEDULER
+                pause = lease.services.settings.poll_interval * release.POLLS_FOR_THE_SCHEDULER
                 await asyncio.sleep(pause)
                 if await sync_to_async(_delete_is_overdue)(self.ledger):
                     reason = "it was stopped, and Airflow did not start its delete task"

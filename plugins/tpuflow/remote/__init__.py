@@ -5,16 +5,16 @@ from tpuflow.remote.agent.protocol import Limits
 from tpuflow.remote.keys import LeaseKey, has_key, with_key, without_key
 from tpuflow.remote.routes import Connector, Unreachable
 from tpuflow.remote.startup import wrap_startup_script
-from tpuflow.remote.worker_group import Crew, Latest, Look, check_launch
+from tpuflow.remote.worker_group import Latest, Look, WorkerGroup, check_launch
 
 __all__ = [
     "Connector",
-    "Crew",
     "Latest",
     "LeaseKey",
     "Limits",
     "Look",
     "Unreachable",
+    "WorkerGroup",
     "check_launch",
     "has_key",
     "warnings_about",

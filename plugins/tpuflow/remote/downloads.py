@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tpuflow.core.errors import StepRefused, TryAgain
 from tpuflow.core.steps import Step
-from tpuflow.remote.session import Link
+from tpuflow.remote.session import AgentSession
 from tpuflow.remote.uploads import BATCH_BYTES, BATCH_FILES
 
 
@@ -23,14 +23,14 @@ class Piece(NamedTuple):
     whole: bool = False
 
 
-async def fetch(link: Link, run: str, step: Step, folder: Path) -> None:
+async def fetch(session: AgentSession, run: str, step: Step, folder: Path) -> None:
     """Replace the folder, but only once all has arrived."""
-    parts = await link.ask("manifest", run=run, reports=[report.path for report in step.reports])
+    parts = await session.ask("manifest", run=run, reports=[report.path for report in step.reports])
     draft = await asyncio.to_thread(_make_draft, folder)
     try:
         for batch in _batches(parts, draft):
             ranges = [piece.stretch for piece in batch if piece.stretch]
-            sizes, data = await link.transfer("read", b"", ranges=ranges)
+            sizes, data = await session.transfer("read", b"", ranges=ranges)
             await asyncio.to_thread(_append, batch, sizes, data)
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         await asyncio.to_thread(draft.rename, folder)

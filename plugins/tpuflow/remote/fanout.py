@@ -5,34 +5,36 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
-from tpuflow.remote.session import Link
+from tpuflow.remote.session import AgentSession
 
 T = TypeVar("T")
 
 
 async def attempt_all(
-    links: Sequence[Link], action: Callable[[Link], Awaitable[T]]
+    sessions: Sequence[AgentSession], action: Callable[[AgentSession], Awaitable[T]]
 ) -> dict[int, T | TpuflowError]:
     """Return each worker's result or error, by index."""
     results: dict[int, T | TpuflowError] = {}
-    outcomes = await asyncio.gather(*map(action, links), return_exceptions=True)
-    for link, outcome in zip(links, outcomes, strict=True):
+    outcomes = await asyncio.gather(*map(action, sessions), return_exceptions=True)
+    for session, outcome in zip(sessions, outcomes, strict=True):
         if isinstance(outcome, BaseException) and not isinstance(outcome, TpuflowError):
             raise outcome
-        results[link.worker.index] = outcome
+        results[session.worker.index] = outcome
     return results
 
 
 async def failing(
-    links: Sequence[Link], action: Callable[[Link], Awaitable[object]]
+    sessions: Sequence[AgentSession], action: Callable[[AgentSession], Awaitable[object]]
 ) -> tuple[int, ...]:
-    results = await attempt_all(links, action)
+    results = await attempt_all(sessions, action)
     return tuple(index for index, result in results.items() if isinstance(result, TpuflowError))
 
 
-async def on_all(links: Sequence[Link], action: Callable[[Link], Awaitable[T]]) -> list[T]:
+async def on_all(
+    sessions: Sequence[AgentSession], action: Callable[[AgentSession], Awaitable[T]]
+) -> list[T]:
     """Return the results, or raise the gravest error, naming its worker."""
-    results = await attempt_all(links, action)
+    results = await attempt_all(sessions, action)
     for kind, raised in ((StepRefused, StepRefused), (TpuflowError, TryAgain)):
         if failed := [index for index, result in results.items() if isinstance(result, kind)]:
             others = f" (and {len(failed) - 1} more)" if failed[1:] else ""

@@ -5,40 +5,42 @@ from typing import Any
 
 from tpuflow.core.errors import TpuflowError
 from tpuflow.remote.fanout import attempt_all, on_all
-from tpuflow.remote.session import Link
+from tpuflow.remote.session import AgentSession
 
 
-async def lock(links: Sequence[Link], until: float | None, holder: str) -> bool:
-    await on_all(links, lambda link: link.ask("ping"))
-    taken: dict[Link, dict[str, Any]] = {}
+async def lock(sessions: Sequence[AgentSession], until: float | None, holder: str) -> bool:
+    await on_all(sessions, lambda session: session.ask("ping"))
+    taken: dict[AgentSession, dict[str, Any]] = {}
     try:
-        for link in links:  # In order, so that of two rivals one gets them all.
-            (answer,) = await on_all([link], lambda it: it.ask("lock", until=until, holder=holder))
+        for session in sessions:  # In order, so that of two rivals one gets them all.
+            (answer,) = await on_all(
+                [session], lambda it: it.ask("lock", until=until, holder=holder)
+            )
             if answer is None:
-                await _unlock(links)
+                await _unlock(sessions)
                 return False
-            taken[link] = answer
-        await on_all(links, lambda link: _evict(link, taken[link]))
+            taken[session] = answer
+        await on_all(sessions, lambda session: _evict(session, taken[session]))
     except TpuflowError:
         # Locks from an earlier call stay: they may guard a running job.
-        await _unlock([link for link, answer in taken.items() if answer["new"]])
+        await _unlock([session for session, answer in taken.items() if answer["new"]])
         raise
     return True
 
 
-async def _unlock(links: Sequence[Link]) -> None:
-    await attempt_all(links, lambda link: link.ask("unlock"))
+async def _unlock(sessions: Sequence[AgentSession]) -> None:
+    await attempt_all(sessions, lambda session: session.ask("unlock"))
 
 
-async def _evict(link: Link, answer: dict[str, Any]) -> None:
+async def _evict(session: AgentSession, answer: dict[str, Any]) -> None:
     for owner in answer["remains"]:
         if owner["uid"] == answer["uid"]:
-            await link.finish("evict", folder=owner["folder"])
+            await session.finish("evict", folder=owner["folder"])
         else:
-            theirs = link.as_user(owner["uid"])
+            theirs = session.as_user(owner["uid"])
             try:
                 await theirs.finish("evict", folder=owner["folder"])
             finally:
                 await theirs.close()
     if answer["remains"]:
-        await link.ask("forget_remains")
+        await session.ask("forget_remains")

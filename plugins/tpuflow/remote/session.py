@@ -43,7 +43,7 @@ class _Session:
         return json.loads(await output.readexactly(line)), await output.readexactly(payload)
 
 
-class Link:
+class AgentSession:
     """Connects on first use and again when cut. `uid` runs the agent as another user."""
 
     def __init__(
@@ -64,8 +64,8 @@ class Link:
         self._opening: asyncio.Task[_Session | Unreachable] | None = None
         self._turn = asyncio.Lock()
 
-    def as_user(self, uid: int) -> "Link":
-        return Link(self._connector, self.worker, self._greeting, self._timeout, uid)
+    def as_user(self, uid: int) -> "AgentSession":
+        return AgentSession(self._connector, self.worker, self._greeting, self._timeout, uid)
 
     async def ask(self, what: str, **arguments: Any) -> Any:
         return (await self.transfer(what, b"", **arguments))[0]

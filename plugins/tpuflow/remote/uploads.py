@@ -12,7 +12,7 @@ from typing import Any
 from tpuflow.core.errors import StepRefused
 from tpuflow.core.steps import Step
 from tpuflow.remote.agent.protocol import KB, Limits
-from tpuflow.remote.session import Link
+from tpuflow.remote.session import AgentSession
 
 BATCH_BYTES, BATCH_FILES = 512 * KB, 200
 MOST_FOLDERS = 100_000
@@ -54,16 +54,16 @@ def list_items(step: Step, limits: Limits) -> list[Item]:
     return items
 
 
-async def send(link: Link, run: str, step: Step, items: Sequence[Item]) -> None:
+async def send(session: AgentSession, run: str, step: Step, items: Sequence[Item]) -> None:
     """Make the worker's copy of the step's files match their source."""
     if roots := [str(_inside(upload.target)) for upload in step.uploads]:
         wanted = {item.target: item.source is None for item in items}
-        await link.ask("prune", run=run, roots=roots, wanted=wanted)
+        await session.ask("prune", run=run, roots=roots, wanted=wanted)
     sender, batches = secrets.token_hex(8), _batches(items)
     try:
         while batch := await asyncio.to_thread(next, batches, None):
             pieces, data = batch
-            await link.transfer("put", data, run=run, sender=sender, pieces=pieces)
+            await session.transfer("put", data, run=run, sender=sender, pieces=pieces)
     except OSError as error:
         raise StepRefused(f"cannot copy {error.filename}: {error.strerror}") from None
 

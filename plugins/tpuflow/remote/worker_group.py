@@ -17,7 +17,7 @@ from tpuflow.remote.fanout import attempt_all, failing, on_all
 from tpuflow.remote.keys import LeaseKey
 from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.remote.routes import Connector, Unreachable
-from tpuflow.remote.session import Link
+from tpuflow.remote.session import AgentSession
 from tpuflow.settings import Settings
 
 #: A slice forwards at most as much log as this many workers would.
@@ -51,7 +51,7 @@ class Latest:
     has_more: bool = False
 
 
-class Crew:
+class WorkerGroup:
     """Holds nothing but connections: all state is on the workers, so any process can take over.
 
     :param created: We made the TPU, so its system settings are ours to change.
@@ -78,7 +78,9 @@ class Crew:
         # Emulated workers share this machine's /etc and services.
         self._configures_apt = created and not settings.api_is_local
         self._connector = Connector(settings, key, project=project, zone=zone, user=user)
-        self._links = [Link(self._connector, w, greeting, settings.ssh_timeout) for w in workers]
+        self._sessions = [
+            AgentSession(self._connector, w, greeting, settings.ssh_timeout) for w in workers
+        ]
         self._transfers = asyncio.Semaphore(TRANSFERS)
         self._longest_question = settings.ssh_timeout / 2
         self._listening: asyncio.Task[None] | None = None
@@ -93,30 +95,34 @@ class Crew:
             "allowance": [each_look, int(self._limits.forwarded * share)],
         }
         answers = await attempt_all(
-            self._links,
-            lambda link: link.ask("look", offset=offsets.get(link.worker.index, 0), **question),
+            self._sessions,
+            lambda session: session.ask(
+                "look", offset=offsets.get(session.worker.index, 0), **question
+            ),
         )
         lines, reached = [], dict(offsets)
         for index, answer in answers.items():
             if not isinstance(answer, TpuflowError):
                 lines += [f"[w{index}] {line}" for line in answer["lines"]]
                 reached[index] = answer["offset"]
-        views = tuple(_view(link, answers[link.worker.index]) for link in self._links)
+        views = tuple(_view(session, answers[session.worker.index]) for session in self._sessions)
         return Look(views, lines, reached)
 
     async def await_end(self, run: str, worker: int, seconds: float) -> None:
         """Pause for `seconds`, or until the run ends on that worker or its connection is lost."""
         await self._stop_listening()
-        link = next(link for link in self._links if link.worker.index == worker)
+        session = next(session for session in self._sessions if session.worker.index == worker)
         # A late answer is left to arrive, since cancelling a question costs the connection.
-        self._listening = asyncio.create_task(self._listen(link, _safe(run), seconds))
+        self._listening = asyncio.create_task(self._listen(session, _safe(run), seconds))
         await asyncio.wait([self._listening], timeout=seconds)
 
-    async def _listen(self, link: Link, run: str, seconds: float) -> None:
+    async def _listen(self, session: AgentSession, run: str, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         try:
             while (left := deadline - time.monotonic()) > 0:
-                if await link.ask("await_end", run=run, seconds=min(left, self._longest_question)):
+                if await session.ask(
+                    "await_end", run=run, seconds=min(left, self._longest_question)
+                ):
                     return
         except TpuflowError:
             await asyncio.sleep(PAUSE_AFTER_TROUBLE)
@@ -136,34 +142,36 @@ class Crew:
         kill_after: float | None = None,
     ) -> None:
         """Start a step, once all its workers are ready for it. Raises TryAgain or StepRefused."""
-        links = self._chosen(step)
+        sessions = self._chosen(step)
         self._check_workers(step)
         variables = {**env, **step.env}
         _check_variables({**variables, **secrets})
-        claimed = await on_all(links, lambda link: link.ask("is_claimed", run=_safe(run)))
-        waiting = [link for link, is_claimed in zip(links, claimed, strict=True) if not is_claimed]
+        claimed = await on_all(sessions, lambda session: session.ask("is_claimed", run=_safe(run)))
+        waiting = [
+            session for session, is_claimed in zip(sessions, claimed, strict=True) if not is_claimed
+        ]
         if not waiting:
             return
         items = await asyncio.to_thread(uploads.list_items, step, self._limits)
 
-        async def prepare(link: Link) -> None:
+        async def prepare(session: AgentSession) -> None:
             if self._configures_apt:
-                await link.ask("configure_apt")
-            await link.finish("prepare", run=run, needs_chips=step.needs_chips)
+                await session.ask("configure_apt")
+            await session.finish("prepare", run=run, needs_chips=step.needs_chips)
             async with self._transfers:
-                await uploads.send(link, run, step, items)
+                await uploads.send(session, run, step, items)
 
-        async def start(link: Link) -> None:
+        async def start(session: AgentSession) -> None:
             spec = {
                 "kind": step.kind,
                 "grace": step.grace,
                 "stack_interval": step.stack_interval,
                 "kill_after": kill_after,
                 "reports": [report.path for report in step.reports],
-                "env": variables | _placement(link, links),
+                "env": variables | _placement(session, sessions),
             }
             scripts = {"script": step.script} | ({"cleanup": step.cleanup} if step.cleanup else {})
-            await link.ask(
+            await session.ask(
                 "start", run=run, scripts=scripts, spec=spec, secrets=dict(secrets), mask=list(mask)
             )
 
@@ -173,16 +181,16 @@ class Crew:
     async def stop(self, run: str, step: Step) -> tuple[int, ...]:
         """End a run's processes and run its cleanup. Return the workers that did not confirm."""
         _safe(run)
-        return await failing(self._chosen(step), lambda link: link.finish("stop", run=run))
+        return await failing(self._chosen(step), lambda session: session.finish("stop", run=run))
 
     async def collect(self, run: str, step: Step, into: Path) -> tuple[int, ...]:
         """Copy logs, outputs and stacks to `into/worker-N`. Return the workers not reached."""
         _safe(run)
 
-        async def fetch(link: Link) -> None:
-            await link.ask("ping")  # Silent workers time out together, not eight at a time.
+        async def fetch(session: AgentSession) -> None:
+            await session.ask("ping")  # Silent workers time out together, not eight at a time.
             async with self._transfers:
-                await downloads.fetch(link, run, step, into / f"worker-{link.worker.index}")
+                await downloads.fetch(session, run, step, into / f"worker-{session.worker.index}")
 
         try:
             return await failing(self._chosen(step), fetch)
@@ -198,16 +206,16 @@ class Crew:
         user's newest of all, or else the startup script.
         """
 
-        async def ask(link: Link) -> Latest:
-            cursor = before.get(link.worker.index, Latest()).cursor
-            found = await link.ask("latest", any_lease=any_lease, cursor=cursor, lines=lines)
+        async def ask(session: AgentSession) -> Latest:
+            cursor = before.get(session.worker.index, Latest()).cursor
+            found = await session.ask("latest", any_lease=any_lease, cursor=cursor, lines=lines)
             return Latest(**found | {"view": _run_view(**found["view"])}) if found else Latest()
 
         return await attempt_all(self._by_index(), ask)
 
     async def latest_stacks(self) -> dict[int, str | TpuflowError]:
         """Return the Python stacks of the user's running job, or why a worker gave none."""
-        return await attempt_all(self._by_index(), lambda link: link.ask("latest_stacks"))
+        return await attempt_all(self._by_index(), lambda session: session.ask("latest_stacks"))
 
     async def lock(self, until: float | None, holder: str) -> bool:
         """Take or renew the lock on all workers. False if another has it; may raise TryAgain."""
@@ -215,7 +223,7 @@ class Crew:
 
     async def expire_lock(self, holder: str) -> None:
         """End another lease's turn, if it is still that holder's. Raises TryAgain."""
-        await on_all(self._links, lambda link: link.ask("expire_lock", holder=holder))
+        await on_all(self._sessions, lambda session: session.ask("expire_lock", holder=holder))
 
     async def reset(self) -> None:
         """End all that this lease runs, and run its cleanups. Raises TryAgain."""
@@ -228,25 +236,25 @@ class Crew:
 
     async def close(self) -> None:
         await self._stop_listening()
-        await asyncio.gather(*(link.close() for link in self._links))
+        await asyncio.gather(*(session.close() for session in self._sessions))
         await self._connector.close()
 
     async def _confirm(self, what: str) -> None:
         try:
-            await on_all(self._links, lambda link: link.finish(what))
+            await on_all(self._sessions, lambda session: session.finish(what))
         except StepRefused as error:
             raise TryAgain(str(error)) from None
 
-    def _by_index(self) -> list[Link]:
-        return sorted(self._links, key=lambda link: link.worker.index)
+    def _by_index(self) -> list[AgentSession]:
+        return sorted(self._sessions, key=lambda session: session.worker.index)
 
-    def _chosen(self, step: Step | None) -> list[Link]:
+    def _chosen(self, step: Step | None) -> list[AgentSession]:
         if step is None or step.workers is None:
             return self._by_index()
-        return [link for link in self._by_index() if link.worker.index in step.workers]
+        return [session for session in self._by_index() if session.worker.index in step.workers]
 
     def _check_workers(self, step: Step) -> None:
-        known = {link.worker.index for link in self._links}
+        known = {session.worker.index for session in self._sessions}
         if unknown := sorted(set(step.workers or ()) - known):
             raise StepRefused(
                 f"Step {step.name} asks for worker {unknown[0]}, but the TPU has {len(known)}, "
@@ -276,23 +284,23 @@ def _check_variables(variables: Mapping[str, str]) -> None:
             raise StepRefused(f"{name} is longer than the 128 KB that a variable can hold.")
 
 
-def _placement(link: Link, chosen: Sequence[Link]) -> dict[str, str]:
+def _placement(session: AgentSession, chosen: Sequence[AgentSession]) -> dict[str, str]:
     return {
-        "TPUFLOW_WORKER": str(chosen.index(link)),
+        "TPUFLOW_WORKER": str(chosen.index(session)),
         "TPUFLOW_WORKERS": str(len(chosen)),
         "TPUFLOW_HOSTS": ",".join(each.worker.internal_ip for each in chosen),
-        "TPUFLOW_SLICE": str(link.worker.slice),
+        "TPUFLOW_SLICE": str(session.worker.slice),
     }
 
 
-def _view(link: Link, answer: dict[str, Any] | TpuflowError) -> WorkerView:
+def _view(session: AgentSession, answer: dict[str, Any] | TpuflowError) -> WorkerView:
     if isinstance(answer, TpuflowError):
         trouble = answer.trouble if isinstance(answer, Unreachable) else Trouble.NO_ANSWER
-        return WorkerView(link.worker.index, trouble, str(answer))
+        return WorkerView(session.worker.index, trouble, str(answer))
     return WorkerView(
-        link.worker.index,
+        session.worker.index,
         boot_id=answer["boot_id"],
-        host_key=link.host_key,
+        host_key=session.host_key,
         startup=_run_view(**answer["startup"]),
         run=_run_view(**answer["run"]),
         locked_by=answer["locked_by"],

@@ -6,7 +6,7 @@ from tpuflow.backends.tpu_api.statuses import ABSENT
 from tpuflow.cloud.compute import Compute, fault_of, path_of
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.rest import Json
-from tpuflow.core.observation import Phase, Sighting, Worker
+from tpuflow.core.observation import Phase, TpuStatus, Worker
 from tpuflow.core.zones import region_of
 from tpuflow.tools.fleet.spec import Vm
 
@@ -42,23 +42,23 @@ class VmMachine:
         self._path = f"{self._collection}/{name}"
         self._deleting: str | None = None
 
-    async def observe(self, operation: str | None = None) -> Sighting:
+    async def observe(self, operation: str | None = None) -> TpuStatus:
         try:
             # The operation is read first: once it is done, an absence is final.
             pending = operation or self._deleting
             progress = await self._compute.get(pending) if pending else None
             instance = await self._compute.get(self._path)
         except CloudError as error:
-            return Sighting(Phase.UNKNOWN, f"unknown ({error})", fault=error.fault)
+            return TpuStatus(Phase.UNKNOWN, f"unknown ({error})", fault=error.fault)
         under_way = progress is not None and progress["status"] != "DONE"
         if instance:
-            seen = sighting_of(instance)
+            seen = status_of(instance)
             if under_way and not operation:
-                return Sighting(Phase.DELETING, "DELETING", seen.labels)
+                return TpuStatus(Phase.DELETING, "DELETING", seen.labels)
             return seen
         if operation and under_way:
-            return Sighting(Phase.UNKNOWN, "being created")
-        return Sighting(Phase.ABSENT, ABSENT.detail, fault=fault_of(progress or {}))
+            return TpuStatus(Phase.UNKNOWN, "being created")
+        return TpuStatus(Phase.ABSENT, ABSENT.detail, fault=fault_of(progress or {}))
 
     async def request(self, labels: Mapping[str, str], ssh_keys: Callable[[str], str]) -> str:
         vm = self._vm
@@ -87,7 +87,7 @@ class VmMachine:
                 f"{self._path}/getGuestAttributes", queryPath="hostkeys/"
             )
         except CloudError as error:
-            if error.fault.kind.is_passing:
+            if error.fault.kind.is_transient:
                 raise
             found = None  # Guest attributes are turned off.
         items = (found or {}).get("queryValue", {}).get("items", [])
@@ -133,11 +133,11 @@ def network_path(network: str) -> str:
     return network if "/" in network else f"global/networks/{network}"
 
 
-def sighting_of(instance: Json) -> Sighting:
+def status_of(instance: Json) -> TpuStatus:
     """Our spot VMs vanish when preempted, so one at rest was stopped by somebody."""
     status, labels = instance["status"], instance.get("labels", {})
     if status in _AT_REST:
-        return Sighting(Phase.LOST, "STOPPED", labels)
+        return TpuStatus(Phase.LOST, "STOPPED", labels)
     interface = instance["networkInterfaces"][0]
     worker = Worker(
         index=0,
@@ -146,7 +146,7 @@ def sighting_of(instance: Json) -> Sighting:
         hostname=instance["name"],
     )
     phase = _PHASES.get(status, Phase.UNSETTLED)
-    return Sighting(
+    return TpuStatus(
         phase, status, labels, uid=instance["id"], workers=(worker,), metadata=_metadata(instance)
     )
 

@@ -9,7 +9,7 @@ from google.cloud.tpu_v2 import AttachedDisk, NetworkConfig, Node, QueuedResourc
 from tpuflow.backends.tpu_api.client import TpuApi, location, short_name
 from tpuflow.backends.tpu_api.statuses import of_nodes, of_queued_resource, tier_of
 from tpuflow.core.names import LABEL_PREFIX
-from tpuflow.core.observation import Sighting
+from tpuflow.core.observation import TpuStatus
 from tpuflow.core.startup import unwrap_startup_script
 from tpuflow.core.tpu import Disk, Place, Tpu
 
@@ -20,7 +20,7 @@ class Found:
     name: str
     place: Place
     #: The very instance that the spec was read from.
-    seen: Sighting
+    seen: TpuStatus
 
 
 async def find(api: TpuApi, project: str, zone: str, name: str) -> Found | None:

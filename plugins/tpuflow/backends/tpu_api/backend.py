@@ -8,19 +8,18 @@ from google.auth.credentials import Credentials
 from google.cloud.tpu_v2 import Node
 
 from tpuflow.backends.listings import SharedListings
-from tpuflow.backends.tpu_api import requests
-from tpuflow.backends.tpu_api import statuses as sightings
+from tpuflow.backends.tpu_api import requests, statuses
 from tpuflow.backends.tpu_api.client import TpuApi, location
 from tpuflow.cloud.faults import CloudError, classify
 from tpuflow.cloud.os_login import OsLogin
-from tpuflow.core.observation import Phase, Sighting, Worker
+from tpuflow.core.observation import Phase, TpuStatus, Worker
 from tpuflow.core.tpu import Place
 from tpuflow.settings import Settings
 
 UPDATE_TIMEOUT = 120
 
 
-class CloudTpus:
+class TpuApiBackend:
     """The engine's `Provisioner` for the Cloud TPU API."""
 
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
@@ -67,7 +66,7 @@ class CloudTpus:
         for node_name in requests.node_names(place, name):
             await self.api.delete_node(parent, node_name)
 
-    async def observe(self, place: Place, name: str, operation: str | None = None) -> Sighting:
+    async def observe(self, place: Place, name: str, operation: str | None = None) -> TpuStatus:
         try:
             seen = await self._read(place, name)
             if seen.phase is Phase.ABSENT and operation:
@@ -76,43 +75,43 @@ class CloudTpus:
             return _unknown(error)
         return seen
 
-    async def glance(self, place: Place, name: str) -> Sighting | None:
+    async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
         index = await self._listings.get(_parent(place))
         if isinstance(index, CloudError):
-            return _unknown(index) if index.fault.kind.is_passing else None
+            return _unknown(index) if index.fault.kind.is_transient else None
         nodes = [index.nodes.get(node) for node in requests.node_names(place, name)]
         request_name = place.request_name or name
         request = index.queued_resources.get(request_name) if _is_queued(place) else None
         if request is not None:
-            return sightings.of_queued_resource(request, nodes, requests.cores(place))
-        return None if _is_queued(place) or None in nodes else sightings.of_nodes(nodes)
+            return statuses.of_queued_resource(request, nodes, requests.cores(place))
+        return None if _is_queued(place) or None in nodes else statuses.of_nodes(nodes)
 
-    async def _read(self, place: Place, name: str) -> Sighting:
+    async def _read(self, place: Place, name: str) -> TpuStatus:
         # The request is read first: if it was ACTIVE then, missing nodes mean a loss.
         request = None
         if _is_queued(place):
             request = await self.api.get_queued_resource(_parent(place), place.request_name or name)
         nodes = await self._nodes(place, name)
         if request is not None:
-            return sightings.of_queued_resource(request, nodes, requests.cores(place))
-        return sightings.of_nodes(nodes)
+            return statuses.of_queued_resource(request, nodes, requests.cores(place))
+        return statuses.of_nodes(nodes)
 
     async def _nodes(self, place: Place, name: str) -> list[Node | None]:
         names = requests.node_names(place, name)
         return await asyncio.gather(*(self.api.get_node(_parent(place), node) for node in names))
 
-    async def _explain_absence(self, place: Place, name: str, operation_name: str) -> Sighting:
+    async def _explain_absence(self, place: Place, name: str, operation_name: str) -> TpuStatus:
         """A node that could not be made leaves its reason only in the operation."""
         operation = await self.api.get_operation(operation_name)
         if operation is None:
-            return sightings.ABSENT
+            return statuses.ABSENT
         if not operation.done:
-            return Sighting(Phase.UNKNOWN, "being created")
+            return TpuStatus(Phase.UNKNOWN, "being created")
         if not operation.HasField("error"):
             return await self._read(place, name)  # It may have appeared since the first read.
         error = operation.error
         fault = classify(error.code, error.message, final=True, cores=requests.cores(place))
-        return Sighting(Phase.ABSENT, "not found", fault=fault)
+        return TpuStatus(Phase.ABSENT, "not found", fault=fault)
 
     async def identify(self, place: Place, name: str, workers: Sequence[Worker]) -> list[Worker]:
         attributes: list[dict[str, str]] = []
@@ -120,7 +119,7 @@ class CloudTpus:
             for node_name in requests.node_names(place, name):
                 attributes += await self.api.guest_attributes(_parent(place), node_name)
         except CloudError as error:
-            if error.fault.kind.is_passing:
+            if error.fault.kind.is_transient:
                 raise
         if len(attributes) != len(workers):  # They are matched by position alone.
             return list(workers)
@@ -155,8 +154,8 @@ def _is_queued(place: Place) -> bool:
     return place.tpu.queued and not place.borrowed
 
 
-def _unknown(error: CloudError) -> Sighting:
-    return Sighting(Phase.UNKNOWN, f"unknown ({error.fault.message})", fault=error.fault)
+def _unknown(error: CloudError) -> TpuStatus:
+    return TpuStatus(Phase.UNKNOWN, f"unknown ({error.fault.message})", fault=error.fault)
 
 
 def _identified(worker: Worker, attributes: Mapping[str, str]) -> Worker:

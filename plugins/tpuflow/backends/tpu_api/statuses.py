@@ -6,7 +6,7 @@ from dataclasses import replace
 from google.cloud.tpu_v2 import Node, QueuedResource
 
 from tpuflow.cloud.faults import classify
-from tpuflow.core.observation import Phase, Sighting, Worker
+from tpuflow.core.observation import Phase, TpuStatus, Worker
 from tpuflow.core.tpu import Tier
 
 # States that are not listed, new ones included, are never taken for a loss.
@@ -34,7 +34,7 @@ _NODE_PHASES = {
 }
 _WORST_FIRST = [Phase.LOST, Phase.DELETING, Phase.CLOSING, Phase.PROVISIONING, Phase.UNSETTLED]
 
-ABSENT = Sighting(Phase.ABSENT, "not found")
+ABSENT = TpuStatus(Phase.ABSENT, "not found")
 
 
 def state_name(state: object) -> str:
@@ -44,7 +44,7 @@ def state_name(state: object) -> str:
 
 def of_queued_resource(
     request: QueuedResource, nodes: Sequence[Node | None], cores: int = 0
-) -> Sighting:
+) -> TpuStatus:
     state = state_name(request.state.state)
     labels = dict(request.tpu.node_spec[0].node.labels) if request.tpu.node_spec else {}
     marks = (f"request made at {request.create_time}", *_marks(nodes))
@@ -57,7 +57,7 @@ def of_queued_resource(
     if state == "FAILED":
         error = request.state.failed_data.error
         fault = classify(error.code, error.message, final=True, cores=cores)
-    return Sighting(
+    return TpuStatus(
         _REQUEST_PHASES.get(state, Phase.UNKNOWN),
         state,
         labels,
@@ -67,17 +67,17 @@ def of_queued_resource(
     )
 
 
-def of_nodes(nodes: Sequence[Node | None]) -> Sighting:
+def of_nodes(nodes: Sequence[Node | None]) -> TpuStatus:
     """The slices of one TPU stand and fall together."""
     present = [node for node in nodes if node is not None]
     if not present:
         return ABSENT
     first = present[0]
     if len(present) < len(nodes):
-        return Sighting(Phase.LOST, "a slice is gone", dict(first.labels), marks=_marks(nodes))
+        return TpuStatus(Phase.LOST, "a slice is gone", dict(first.labels), marks=_marks(nodes))
     states = dict(_phase(node) for node in present)
     phase = next((phase for phase in _WORST_FIRST if phase in states), Phase.READY)
-    return Sighting(
+    return TpuStatus(
         phase,
         states[phase],
         dict(first.labels),

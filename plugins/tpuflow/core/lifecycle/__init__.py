@@ -4,10 +4,10 @@ All knowledge of states, budgets, deadlines and failover stays in this package.
 """
 
 from tpuflow.core.lifecycle.actions import Action, Done, Goal
-from tpuflow.core.lifecycle.health import attend
+from tpuflow.core.lifecycle.health import check_ready_tpu
 from tpuflow.core.lifecycle.placement import find_a_place, reason_to_stop_asking
-from tpuflow.core.lifecycle.removal import clear_for_next_request, wind_down
-from tpuflow.core.lifecycle.request import pursue
+from tpuflow.core.lifecycle.removal import clear_for_next_request, release
+from tpuflow.core.lifecycle.request import follow_request
 from tpuflow.core.lifecycle.situation import Situation
 from tpuflow.core.lifecycle.watch import respect_others
 from tpuflow.core.lifecycle.work import after_failure
@@ -18,7 +18,7 @@ __all__ = ["Action", "Goal", "Situation", "decide"]
 
 def decide(s: Situation) -> Action:
     if s.progress.ended:
-        return wind_down(s)
+        return release(s)
     if conclusion := _conclusion(s):
         return conclusion
     hold = s.progress.hold
@@ -28,7 +28,7 @@ def decide(s: Situation) -> Action:
         return reason_to_stop_asking(s) or clear_for_next_request(s)
     if s.plan.watch and (deference := respect_others(s)):
         return deference
-    return attend(s) if hold.ready else pursue(s)
+    return check_ready_tpu(s) if hold.ready else follow_request(s)
 
 
 def _conclusion(s: Situation) -> Action | None:

@@ -25,7 +25,7 @@ GONE = {Phase.ABSENT, Phase.CLOSING, Phase.LOST, Phase.FAILED, Phase.DELETING}
 OUT_OF_SERVICE = {Phase.UNSETTLED, Phase.PROVISIONING}
 
 
-def attend(s: Situation) -> Action:
+def check_ready_tpu(s: Situation) -> Action:
     if loss := evidence_of_loss(s):
         return s.lose(loss)
     boot = s.hold.boot

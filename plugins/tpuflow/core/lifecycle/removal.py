@@ -28,7 +28,7 @@ from tpuflow.core.lifecycle.actions import (
 from tpuflow.core.lifecycle.health import evidence_of_loss
 from tpuflow.core.lifecycle.situation import Situation, Whose, earliest
 from tpuflow.core.lifecycle.watch import keeps_the_tpu
-from tpuflow.core.observation import Phase, Sighting
+from tpuflow.core.observation import Phase, TpuStatus
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.tpu import Place
 
@@ -39,7 +39,7 @@ NEVER_HELD_ONE = {FaultKind.WRONG_PLACE, FaultKind.INVALID}
 WORTH_A_LOOK = {Outcome.FAILED, Outcome.TIMED_OUT, Outcome.ERROR}
 
 
-def wind_down(s: Situation) -> Action:
+def release(s: Situation) -> Action:
     """The lease has ended. Other goals do what can be done at once; RELEASED sees it through."""
     if s.progress.closed:
         return Done()
@@ -139,13 +139,13 @@ def remove(s: Situation) -> Action:
     return s.paced("delete", Delete(hold.place, f"deleting {s.name}"))
 
 
-def _holds_nothing_of_ours(s: Situation, tpu: Sighting) -> bool:
+def _holds_nothing_of_ours(s: Situation, tpu: TpuStatus) -> bool:
     if tpu.phase is Phase.UNKNOWN:
         return False
     return tpu.phase is Phase.ABSENT or s.whose(tpu) is Whose.FOREIGN
 
 
-def _takes_a_delete(tpu: Sighting) -> bool:
+def _takes_a_delete(tpu: TpuStatus) -> bool:
     return tpu.deletable and tpu.phase not in (Phase.UNKNOWN, Phase.DELETING)
 
 
@@ -186,7 +186,7 @@ def _find_what_was_left(s: Situation) -> Action:
 
 
 def _revisit(s: Situation, place: int) -> Action:
-    tpu, zone = s.sighting(place), s.plan.places[place].zone
+    tpu, zone = s.status(place), s.plan.places[place].zone
     return Record(
         Revisited(
             at=s.now,
@@ -204,23 +204,23 @@ def survey(s: Situation) -> Action:
     name, called_at = s.plan.name, s.progress.survey_called_at
     due = called_at is None or s.past(called_at + PAUSE_BETWEEN_SURVEY_DELETES)
     for index, place in unclear.items():
-        if due and _takes_a_delete(s.sighting(index)):
+        if due and _takes_a_delete(s.status(index)):
             return Delete(index, f"deleting an earlier {name} in {place.zone}")
     return Wait(f"until no earlier {name} is in {describe_unclear_places(s)}")
 
 
 def describe_unclear_places(s: Situation) -> str:
     return "; ".join(
-        f"{place.zone} of {place.project}: {s.sighting(index).detail}"
+        f"{place.zone} of {place.project}: {s.status(index).detail}"
         for index, place in _unclear_places(s).items()
     )
 
 
 def _unclear_places(s: Situation) -> dict[int, Place]:
     owned = ((index, place) for index, place in enumerate(s.plan.places) if not place.borrowed)
-    return {index: place for index, place in owned if not _is_clear(s, s.sighting(index))}
+    return {index: place for index, place in owned if not _is_clear(s, s.status(index))}
 
 
-def _is_clear(s: Situation, tpu: Sighting) -> bool:
+def _is_clear(s: Situation, tpu: TpuStatus) -> bool:
     closed_to_us = tpu.fault is not None and tpu.fault.kind in NEVER_HELD_ONE
     return (tpu.phase is Phase.UNKNOWN and closed_to_us) or _holds_nothing_of_ours(s, tpu)

@@ -13,7 +13,7 @@ PASSING = {FaultKind.RATE_LIMITED, FaultKind.EXISTS, FaultKind.WRONG_STATE}
 UNREADABLE_FOR_GOOD = {FaultKind.DENIED, FaultKind.INVALID, FaultKind.WRONG_PLACE}
 
 
-def pursue(s: Situation) -> Action:
+def follow_request(s: Situation) -> Action:
     if s.place.borrowed:
         return _find_borrowed(s)
     return _follow(s) if s.hold.accepted else _submit(s)

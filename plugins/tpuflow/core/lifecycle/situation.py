@@ -8,7 +8,7 @@ from typing import Literal
 from tpuflow.core.journal import Abandoned, Ended
 from tpuflow.core.lifecycle.actions import Action, Goal, Record, Wait
 from tpuflow.core.names import Stamp
-from tpuflow.core.observation import Observation, OsLoginKey, Phase, Sighting, WorkerView
+from tpuflow.core.observation import Observation, OsLoginKey, Phase, TpuStatus, WorkerView
 from tpuflow.core.outcomes import Fault, FaultKind, Outcome
 from tpuflow.core.plan import EXPIRY_LEAD, Budgets, Plan
 from tpuflow.core.progress import Hold, Progress
@@ -51,11 +51,11 @@ class Situation:
         return self.plan.tpu_name(self.hold.place)
 
     @property
-    def tpu(self) -> Sighting:
-        return self.sighting(self.hold.place)
+    def tpu(self) -> TpuStatus:
+        return self.status(self.hold.place)
 
-    def sighting(self, place: int) -> Sighting:
-        return self.seen.tpus.get(place) or Sighting(Phase.UNKNOWN, "not looked at")
+    def status(self, place: int) -> TpuStatus:
+        return self.seen.tpus.get(place) or TpuStatus(Phase.UNKNOWN, "not looked at")
 
     @property
     def silent(self) -> list[WorkerView]:
@@ -98,12 +98,12 @@ class Situation:
     def past(self, deadline: float | None) -> bool:
         return deadline is not None and self.now >= deadline
 
-    def whose(self, sighting: Sighting) -> Whose:
+    def whose(self, status: TpuStatus) -> Whose:
         hold = self.progress.hold
-        if hold and hold.ready and sighting.uid and sighting.uid == hold.ready.uid:
+        if hold and hold.ready and status.uid and status.uid == hold.ready.uid:
             return Whose.OURS  # Even if someone has edited its labels since.
-        stamp = Stamp.read(sighting.labels)
-        if self.plan.watch and (known := self._whose_under_watch(sighting, stamp)):
+        stamp = Stamp.read(status.labels)
+        if self.plan.watch and (known := self._whose_under_watch(status, stamp)):
             return known
         if stamp is None or stamp.owner != self.plan.owner.digest:
             return Whose.FOREIGN
@@ -116,16 +116,16 @@ class Situation:
             return Whose.FOREIGN
         return Whose.OURS if theirs == ours and hold else Whose.REMAINS
 
-    def _whose_under_watch(self, sighting: Sighting, stamp: Stamp | None) -> Whose | None:
+    def _whose_under_watch(self, status: TpuStatus, stamp: Stamp | None) -> Whose | None:
         """An adopted TPU lacks our labels, and one that a person made again may have them."""
         hold = self.progress.hold
         uid = hold.ready.uid if hold and hold.ready else ""
         adopted = hold.accepted.adopted if hold and hold.accepted else ()
-        if set(sighting.marks) & {*adopted, *uid.split("+")}:
+        if set(status.marks) & {*adopted, *uid.split("+")}:
             return Whose.OURS
-        if sighting.is_dead:  # It can never run again, and blocks the name.
+        if status.is_dead:  # It can never run again, and blocks the name.
             return None if stamp else Whose.REMAINS
-        return Whose.FOREIGN if uid and sighting.uid not in ("", uid) else None
+        return Whose.FOREIGN if uid and status.uid not in ("", uid) else None
 
     def paced(self, call: Literal["create", "delete", "grant", "revoke"], action: Action) -> Action:
         """Send a call at once the first time, then ever more slowly."""

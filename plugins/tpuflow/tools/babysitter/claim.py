@@ -26,7 +26,7 @@ def this_process() -> str:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Claim:
     settings: Settings
     #: The watch's key.
     key: str

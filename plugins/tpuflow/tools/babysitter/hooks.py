@@ -6,28 +6,28 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.core.errors import TpuflowError
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 
 CHUNK = 64 * 1024
 
 
 async def run_commands(
-    commands: Sequence[str], env: Mapping[str, str], say: Callable[[str], None]
+    commands: Sequence[str], env: Mapping[str, str], log: Callable[[str], None]
 ) -> None:
     """Run them in turn. One that fails is reported, and stops neither the rest nor the watch."""
     for command in commands:
-        say(f"running here: {command}")
+        log(f"running here: {command}")
         try:
-            if status := await _run(command, env, say):
-                say(f"{command} exited with status {status}")
+            if status := await _run(command, env, log):
+                log(f"{command} exited with status {status}")
         except OSError as error:
-            say(f"{command} could not be started: {error}")
+            log(f"{command} could not be started: {error}")
 
 
-async def _run(command: str, env: Mapping[str, str], say: Callable[[str], None]) -> int:
+async def _run(command: str, env: Mapping[str, str], log: Callable[[str], None]) -> int:
     process = await asyncio.create_subprocess_exec(
         *("bash", "-c", command),
         env={**os.environ, **env},
@@ -39,7 +39,7 @@ async def _run(command: str, env: Mapping[str, str], say: Callable[[str], None])
     assert process.stdout
     try:
         while output := await process.stdout.read(CHUNK):
-            say(output.decode(errors="replace").rstrip("\n"))
+            log(output.decode(errors="replace").rstrip("\n"))
         return await process.wait()
     except asyncio.CancelledError:
         with suppress(ProcessLookupError, PermissionError):
@@ -47,11 +47,11 @@ async def _run(command: str, env: Mapping[str, str], say: Callable[[str], None])
         raise
 
 
-async def free_addresses(world: World, cloud: CloudTpus, project: str) -> None:
+async def free_addresses(services: Services, cloud: TpuApiBackend, project: str) -> None:
     try:
-        async with Compute(world.settings, cloud.credentials) as compute:
+        async with Compute(services.settings, cloud.credentials) as compute:
             names = await release_addresses(compute, await unused_addresses(compute, project))
     except TpuflowError as error:
-        world.say(f"could not release addresses: {error}")
+        services.log(f"could not release addresses: {error}")
     else:
-        world.say(f"released unused addresses: {', '.join(names) or 'none'}")
+        services.log(f"released unused addresses: {', '.join(names) or 'none'}")

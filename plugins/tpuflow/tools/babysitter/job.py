@@ -19,12 +19,12 @@ from tpuflow.workloads.script import STACK_INTERVAL
 Reveal = Callable[[Secret], str]
 
 
-def read_watchdog(options: WatchOptions, reveal: Reveal) -> Watchdog | None:
+def read_watchdog(options: WatchOptions, resolve_secret: Reveal) -> Watchdog | None:
     """The options' variables and secrets count as part of the file's environment."""
     if options.watchdog is None:
         return None
     try:
-        secrets = {name: reveal(secret) for name, secret in options.secrets.items()}
+        secrets = {name: resolve_secret(secret) for name, secret in options.secrets.items()}
     except StepRefused as error:
         raise BadInput(f"A secret is missing: {error}") from None
     script = Path(options.startup_script) if options.startup_script else None

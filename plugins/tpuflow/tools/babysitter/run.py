@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.compaction import compact
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.journal import Abandoned, Announced, Event, Journal, Leaked, StepEnded
@@ -18,12 +18,12 @@ from tpuflow.core.steps import Step
 from tpuflow.engine.lease import JournalNotSaved, Lease
 from tpuflow.engine.memory import Memory
 from tpuflow.engine.outputs import Outputs
-from tpuflow.engine.services import World
-from tpuflow.tools.babysitter import hooks as chores
-from tpuflow.tools.babysitter.claim import Turn
+from tpuflow.engine.services import Services
+from tpuflow.tools.babysitter import hooks
+from tpuflow.tools.babysitter.claim import Claim
 from tpuflow.tools.babysitter.job import Secrets
 from tpuflow.tools.babysitter.stop import release
-from tpuflow.tools.babysitter.watches import Entry, Saved, WatchChanged, WatchEnded
+from tpuflow.tools.babysitter.watches import SavedWatch, WatchChanged, WatchEnded, WatchRecord
 
 #: How long local commands may go on once nothing is left to do but wait for them.
 COMMAND_SECONDS = 600
@@ -42,38 +42,38 @@ class _Unjudged(Outputs):
         return Readings()
 
 
-async def babysit(world: World, cloud: CloudTpus, turn: Turn) -> Ending:
+async def babysit(services: Services, cloud: TpuApiBackend, claim: Claim) -> Ending:
     """See a watch through in this process."""
     while True:
         try:
-            async with open_watch(world, cloud, turn) as sitter:
-                sitter.secrets.refresh()
-                while not (ending := await sitter.act()):
-                    await sitter.wait()
+            async with open_watch(services, cloud, claim) as babysitter:
+                babysitter.secrets.refresh()
+                while not (ending := await babysitter.act()):
+                    await babysitter.wait()
                 return ending
         except WatchChanged:
-            world.say("the saved watch has changed, and is read again")
+            services.log("the saved watch has changed, and is read again")
         except WatchEnded as ended:
             return Ending(True, str(ended))
         except (TryAgain, JournalNotSaved) as error:
-            world.say(f"will try again: {error}")
-            await world.sleep(world.settings.poll_interval)
+            services.log(f"will try again: {error}")
+            await services.sleep(services.settings.poll_interval)
 
 
 @asynccontextmanager
 async def open_watch(
-    world: World, cloud: CloudTpus, turn: Turn, memory: Memory | None = None
+    services: Services, cloud: TpuApiBackend, claim: Claim, memory: Memory | None = None
 ) -> AsyncIterator["Babysitter"]:
-    entry = await asyncio.to_thread(Entry, world.settings, turn.key)
+    entry = await asyncio.to_thread(WatchRecord, services.settings, claim.key)
     saved = await asyncio.to_thread(entry.read)
     if saved is None:
-        raise WatchEnded(turn.key)
-    sitter = Babysitter(world, cloud, turn, entry, saved, memory)
-    async with sitter.lease:
+        raise WatchEnded(claim.key)
+    babysitter = Babysitter(services, cloud, claim, entry, saved, memory)
+    async with babysitter.lease:
         try:
-            yield sitter
+            yield babysitter
         finally:
-            await sitter.end_commands(patience=0)
+            await babysitter.end_commands(patience=0)
 
 
 class Babysitter:
@@ -81,18 +81,18 @@ class Babysitter:
 
     def __init__(
         self,
-        world: World,
-        cloud: CloudTpus,
-        turn: Turn,
-        entry: Entry,
-        saved: Saved,
+        services: Services,
+        cloud: TpuApiBackend,
+        claim: Claim,
+        entry: WatchRecord,
+        saved: SavedWatch,
         memory: Memory | None,
     ) -> None:
-        self._cloud, self._turn, self._entry, self._options = cloud, turn, entry, saved.options
+        self._cloud, self._claim, self._entry, self._options = cloud, claim, entry, saved.options
         self._place = saved.plan.places[0]
-        self.secrets = Secrets(saved.options, self._place.tpu, world.reveal)
-        self._world = replace(world, reveal=self.secrets, outputs=_Unjudged)
-        self.lease = Lease(saved.plan, saved.journal, self._world, self._save, memory)
+        self.secrets = Secrets(saved.options, self._place.tpu, services.resolve_secret)
+        self._services = replace(services, resolve_secret=self.secrets, outputs=_Unjudged)
+        self.lease = Lease(saved.plan, saved.journal, self._services, self._save, memory)
         #: The journal with its last event, even if that could not be saved.
         self._latest = saved.journal
         self._commands: asyncio.Task[None] | None = None
@@ -120,7 +120,7 @@ class Babysitter:
         """Only observe, until there is something to do."""
         watching = asyncio.create_task(self.lease.watch(self._goal))
         try:
-            pause = self._world.settings.poll_interval
+            pause = self._services.settings.poll_interval
             while not (await asyncio.wait([watching], timeout=pause))[0]:
                 await self._confirm()
             watching.result()
@@ -131,7 +131,7 @@ class Babysitter:
     async def end_commands(self, patience: float = COMMAND_SECONDS) -> None:
         commands, self._commands = self._commands, None
         if commands and (await asyncio.wait([commands], timeout=patience))[1]:
-            self._world.say("stopping the local commands")
+            self._services.log("stopping the local commands")
             commands.cancel()
             await asyncio.wait([commands])
 
@@ -139,24 +139,24 @@ class Babysitter:
         """While the store is down, watching goes on. Nothing is changed without a save."""
         with suppress(TryAgain):
             await asyncio.to_thread(self._entry.check)
-            await asyncio.to_thread(self._turn.take)
+            await asyncio.to_thread(self._claim.take)
 
     def _save(self, journal: Journal) -> None:
         self._latest = journal
-        self._turn.take()
+        self._claim.take()
         self._entry.save(journal)
 
     async def _take_back_request(self) -> None:
         """If the watch ended during our create call, whoever ended it may have seen no TPU."""
         hold = self.lease.progress.hold
         if hold and hold.unanswered and not hold.accepted:
-            await release(self._world, self.lease.plan, self._latest)
+            await release(self._services, self.lease.plan, self._latest)
 
     async def _follow_up(self, events: Sequence[Event]) -> None:
         for event in events:
             if isinstance(event, StepEnded) and event.artifacts:
                 if event.outcome is not Outcome.PASSED or event.step == "job":
-                    self._world.say(f"the logs of {event.step} are in {event.artifacts}")
+                    self._services.log(f"the logs of {event.step} are in {event.artifacts}")
             elif isinstance(event, Abandoned) and event.fault.kind is FaultKind.NO_ADDRESSES:
                 await self._on_address_quota()
         if self._options.commands and self._is_new_and_set_up():
@@ -165,9 +165,9 @@ class Babysitter:
 
     async def _on_address_quota(self) -> None:
         if self._options.release_addresses:
-            await chores.free_addresses(self._world, self._cloud, self._place.project)
+            await hooks.free_addresses(self._services, self._cloud, self._place.project)
         else:
-            self._world.say("--release-addresses would delete unused addresses named tpu-*")
+            self._services.log("--release-addresses would delete unused addresses named tpu-*")
 
     def _is_new_and_set_up(self) -> bool:
         progress = self.lease.progress
@@ -178,7 +178,7 @@ class Babysitter:
 
     async def _start_commands(self) -> None:
         """They run beside the watch, as one may last for as long as the TPU does."""
-        await self.lease.record(Announced(at=self._world.now()))
+        await self.lease.record(Announced(at=self._services.now()))
         await self.end_commands(patience=0)
         env = {
             "TPUFLOW_RUN_ID": self.lease.plan.name,
@@ -187,7 +187,7 @@ class Babysitter:
             "TPUFLOW_TPU_ZONE": self._place.zone,
             "TPUFLOW_TPU_PROJECT": self._place.project,
         }
-        running = chores.run_commands(self._options.commands, env, self._world.say)
+        running = hooks.run_commands(self._options.commands, env, self._services.log)
         self._commands = asyncio.create_task(running)
 
     async def _finish(self) -> Ending:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpuflow.backends.tpu_api.adoption import Found, find
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.backends.tpu_api.inventory import take_inventory
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.durations import MINUTE, format_duration
@@ -21,47 +21,58 @@ from tpuflow.core.plan import Budgets, Plan, Watch
 from tpuflow.core.progress import Progress
 from tpuflow.core.tpu import MAX_LABELS, Place
 from tpuflow.engine.planning import check_steps
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
 from tpuflow.tools.babysitter import job
-from tpuflow.tools.babysitter.claim import Turn
+from tpuflow.tools.babysitter.claim import Claim
 from tpuflow.tools.babysitter.options import WatchOptions
 from tpuflow.tools.babysitter.watchdog import Watchdog
-from tpuflow.tools.babysitter.watches import Entry, Saved, find_watch, only_zone, watch_key
+from tpuflow.tools.babysitter.watches import (
+    SavedWatch,
+    WatchRecord,
+    find_watch,
+    only_zone,
+    watch_key,
+)
 
 #: How long the API may fail before a watch that has saved nothing yet gives up.
 PATIENCE = 5 * MINUTE
 
 
 @dataclass(frozen=True)
-class Target:
+class WatchTarget:
     name: str
     project: str | None
     zone: str | None
 
 
 async def begin(
-    world: World, cloud: CloudTpus, target: Target, given: dict[str, Any], holder: str, folder: Path
-) -> Turn:
+    services: Services,
+    cloud: TpuApiBackend,
+    target: WatchTarget,
+    given: dict[str, Any],
+    holder: str,
+    folder: Path,
+) -> Claim:
     """Save the watch and claim it.
 
     :param given: The options that were given, which replace a saved watch's.
     :param folder: What their paths are relative to.
     """
     given = _with_absolute_paths(given, folder)
-    deadline = world.now() + PATIENCE
+    deadline = services.now() + PATIENCE
     while True:
         try:
-            return await _Beginning(world, cloud, given, holder).of(target)
+            return await _Beginning(services, cloud, given, holder).of(target)
         except CloudError as error:
-            passing = error.fault.kind.is_passing
-            if not passing or world.now() > deadline:
+            passing = error.fault.kind.is_transient
+            if not passing or services.now() > deadline:
                 raise
-            world.say(f"will try again: {error}")
-            await world.sleep(world.settings.poll_interval)
+            services.log(f"will try again: {error}")
+            await services.sleep(services.settings.poll_interval)
 
 
-def target_of(settings: Settings, target: Target, watchdog: Watchdog | None) -> Target:
+def target_of(settings: Settings, target: WatchTarget, watchdog: Watchdog | None) -> WatchTarget:
     """A watchdog file says which TPU it is about. What else was given must agree."""
     project = target.project or settings.project
     if watchdog:
@@ -70,7 +81,7 @@ def target_of(settings: Settings, target: Target, watchdog: Watchdog | None) -> 
             raise BadInput(f"The watchdog file is about {name} in {zone}. Leave out name and zone.")
         if target.project and watchdog.tpu.project not in (None, target.project):
             raise BadInput(f"The watchdog file is about the project {watchdog.tpu.project}.")
-        target, project = Target(name, None, zone), watchdog.tpu.project or project
+        target, project = WatchTarget(name, None, zone), watchdog.tpu.project or project
     if not target.name:
         raise BadInput("Give the name of a TPU, or a watchdog file.")
     if not project:
@@ -79,30 +90,34 @@ def target_of(settings: Settings, target: Target, watchdog: Watchdog | None) -> 
 
 
 class _Beginning:
-    def __init__(self, world: World, cloud: CloudTpus, given: dict[str, Any], holder: str) -> None:
-        self._world, self._cloud, self._holder = world, cloud, holder
+    def __init__(
+        self, services: Services, cloud: TpuApiBackend, given: dict[str, Any], holder: str
+    ) -> None:
+        self._services, self._cloud, self._holder = services, cloud, holder
         self._given = given
         self._found: Found | None = None
 
-    async def of(self, target: Target) -> Turn:
-        watchdog = job.read_watchdog(WatchOptions().with_changes(self._given), self._world.reveal)
-        key = await self._key_of(
-            target_of(self._world.settings, target, watchdog), must_exist=not watchdog
+    async def of(self, target: WatchTarget) -> Claim:
+        watchdog = job.read_watchdog(
+            WatchOptions().with_changes(self._given), self._services.resolve_secret
         )
-        settings = self._world.settings
-        turn, entry = Turn(settings, key, self._holder), Entry(settings, key)
-        turn.take()
+        key = await self._key_of(
+            target_of(self._services.settings, target, watchdog), must_exist=not watchdog
+        )
+        settings = self._services.settings
+        claim, entry = Claim(settings, key, self._holder), WatchRecord(settings, key)
+        claim.take()
         try:
             entry.write(await self._watch(key, entry.read()))
         except BaseException:
-            turn.give_back()
+            claim.give_back()
             raise
-        return turn
+        return claim
 
-    async def _key_of(self, target: Target, *, must_exist: bool) -> str:
+    async def _key_of(self, target: WatchTarget, *, must_exist: bool) -> str:
         name, project = target.name, target.project
         assert project
-        if saved := find_watch(self._world.settings, project, target.zone, name):
+        if saved := find_watch(self._services.settings, project, target.zone, name):
             return saved
         zone = target.zone or await self._zone_of(project, name)
         found = self._found = await find(self._cloud.api, project, zone, name)
@@ -121,12 +136,12 @@ class _Beginning:
         hint = nearest(name, (entry.name for entry in entries))
         raise BadInput(f"There is no TPU, saved watch or file {name} in {project}.{hint}")
 
-    async def _watch(self, key: str, saved: Saved | None) -> Saved:
+    async def _watch(self, key: str, saved: SavedWatch | None) -> SavedWatch:
         if saved and await self._is_about_another_tpu(saved):
-            self._world.say("the saved watch was of an earlier TPU of this name, and is dropped")
+            self._services.log("the saved watch was of an earlier TPU of this name, and is dropped")
             saved = None
         options = (saved.options if saved else WatchOptions()).with_changes(self._given)
-        watchdog = job.read_watchdog(options, self._world.reveal)
+        watchdog = job.read_watchdog(options, self._services.resolve_secret)
         if not watchdog and (options.startup_script or options.secrets_in_metadata):
             raise BadInput("startup_script and secrets_in_metadata need a watchdog file.")
         secret_metadata = job.secret_metadata(options, watchdog)
@@ -138,17 +153,17 @@ class _Beginning:
             secret_metadata=secret_metadata,
         )
         steps = job.steps_of(options, place.tpu, watchdog)
-        check_steps(steps, job.Secrets(options, place.tpu, self._world.reveal))
+        check_steps(steps, job.Secrets(options, place.tpu, self._services.resolve_secret))
         if dropped := {step.name for step in journal.steps} - {step.name for step in steps}:
             raise BadInput(f"The saved watch has a {min(dropped)} step. Drop it with --forget.")
         if Progress(journal).ended:  # Only the release is left, which gets its full time again.
-            journal = journal.with_event(ReleaseAsked(at=self._world.now()))
+            journal = journal.with_event(ReleaseAsked(at=self._services.now()))
         changes = {"places": (place,), "budgets": _budgets(options), "watch": watch}
         plan, journal = plan.model_copy(update=changes), Journal(steps=steps, events=journal.events)
-        self._world.say(_describe(plan, journal, options, watchdog, resumed=bool(saved)))
-        return Saved(options, plan, journal)
+        self._services.log(_describe(plan, journal, options, watchdog, resumed=bool(saved)))
+        return SavedWatch(options, plan, journal)
 
-    async def _is_about_another_tpu(self, saved: Saved) -> bool:
+    async def _is_about_another_tpu(self, saved: SavedWatch) -> bool:
         seen = await self._cloud.observe(saved.plan.places[0], saved.plan.name)
         if seen.phase in (Phase.ABSENT, Phase.UNKNOWN, Phase.DELETING):
             return False
@@ -159,14 +174,14 @@ class _Beginning:
         project, zone, name = key.split("/")
         found = self._found or await find(self._cloud.api, project, zone, name)
         if found and watchdog and found.place.tpu.accelerator != watchdog.tpu.accelerator:
-            self._world.say(f"{name} is a {found.place.tpu.accelerator} until it is recreated")
+            self._services.log(f"{name} is a {found.place.tpu.accelerator} until it is recreated")
         if found:
             place = found.place
         elif watchdog:
             place = Place(project=project, zone=zone, tpu=watchdog.tpu)
         else:
             raise BadInput(f"{name} is gone, so there is no spec to save.")
-        now, (deployment, _) = time.time(), self._world.settings.identity()
+        now, (deployment, _) = time.time(), self._services.settings.identity()
         plan = Plan(
             owner=Owner(deployment=deployment, dag="babysit", run=f"{project}/{zone}", test=name),
             name=name,

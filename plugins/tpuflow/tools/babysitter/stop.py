@@ -9,55 +9,55 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.plan import Plan, Watch
 from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.lease import Lease
-from tpuflow.engine.services import World
-from tpuflow.tools.babysitter.watches import Entry, Saved, find_watch
+from tpuflow.engine.services import Services
+from tpuflow.tools.babysitter.watches import SavedWatch, WatchRecord, find_watch
 
 
-async def end_watch(world: World, project: str, zone: str, name: str) -> Saved | None:
+async def end_watch(services: Services, project: str, zone: str, name: str) -> SavedWatch | None:
     """End any watch of a TPU, and then its job, so that neither is brought back.
 
     Return the watch as it last stood, if there was one that could be read.
     """
     try:
         with as_try_again():
-            saved = await asyncio.to_thread(_take_out, world, project, zone, name)
+            saved = await asyncio.to_thread(_take_out, services, project, zone, name)
     except TpuflowError as error:
-        world.say(
+        services.log(
             f"warning: if it has a babysitter, the watch may not have been ended. {error}\n"
             f"Once that is mended, run: tpuflow babysit {name} --zone {zone} --forget"
         )
         return None
     if saved:
-        await _stop_job(world, saved)
+        await _stop_job(services, saved)
     return saved
 
 
-async def release(world: World, plan: Plan, journal: Journal) -> None:
+async def release(services: Services, plan: Plan, journal: Journal) -> None:
     """See gone whatever TPU an ended watch holds or has asked for."""
     plan = plan.model_copy(update={"watch": Watch(release=True)})
-    async with Lease(plan, journal, world) as lease:
+    async with Lease(plan, journal, services) as lease:
         await lease.ask_release()
         await lease.reach(Goal.RELEASED)
     if isinstance(lease.progress.closed, Leaked):
         raise TpuflowError(lease.progress.closed.message)
 
 
-def _take_out(world: World, project: str, zone: str, name: str) -> Saved | None:
-    if (key := find_watch(world.settings, project, zone, name)) is None:
+def _take_out(services: Services, project: str, zone: str, name: str) -> SavedWatch | None:
+    if (key := find_watch(services.settings, project, zone, name)) is None:
         return None
-    entry, saved = Entry(world.settings, key), None
+    entry, saved = WatchRecord(services.settings, key), None
     try:
         saved = entry.read()
     except BadInput:
-        world.say("its watch was saved with another TPUFLOW_SECRET, so a job gets no SIGTERM")
+        services.log("its watch was saved with another TPUFLOW_SECRET, so a job gets no SIGTERM")
     entry.remove()
-    world.say("its babysitter's watch is ended")
+    services.log("its babysitter's watch is ended")
     return saved
 
 
-async def _stop_job(world: World, saved: Saved) -> None:
-    async with Lease(saved.plan, saved.journal, world) as lease:
+async def _stop_job(services: Services, saved: SavedWatch) -> None:
+    async with Lease(saved.plan, saved.journal, services) as lease:
         if (run := lease.progress.run) and not run.stopped:
             grace = format_duration(run.step.grace)
-            world.say(f"stopping {run.step.name}, which has {grace} from SIGTERM to SIGKILL")
+            services.log(f"stopping {run.step.name}, which has {grace} from SIGTERM to SIGKILL")
             await lease.stop_step()

@@ -27,7 +27,7 @@ class WatchChanged(TpuflowError):
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedWatch:
     options: WatchOptions
     plan: Plan
     journal: Journal
@@ -52,7 +52,7 @@ def only_zone(name: str, zones: Collection[str]) -> str:
     return next(iter(zones))
 
 
-class Entry:
+class WatchRecord:
     """One watch's row. It is only ever changed from the state that was last read."""
 
     def __init__(self, settings: Settings, key: str) -> None:
@@ -60,19 +60,19 @@ class Entry:
         self.store = Store.open(settings)
         self._body: str | None = None
 
-    def read(self) -> Saved | None:
+    def read(self) -> SavedWatch | None:
         self._body = self.store.documents.get(KIND, self.key)
         if self._body is None:
             return None
         parts = json.loads(self._body)
         parts["plan"]["places"][0]["tpu"]["metadata"] = self._unseal(parts["metadata"])
-        return Saved(
+        return SavedWatch(
             WatchOptions.from_stored(parts["options"]),
             Plan.model_validate_json(json.dumps(parts["plan"])),
             Journal.model_validate_json(json.dumps(parts["journal"])),
         )
 
-    def write(self, saved: Saved) -> None:
+    def write(self, saved: SavedWatch) -> None:
         plan, place = saved.plan.model_dump(mode="json"), saved.plan.places[0]
         slices = [f"{saved.plan.name}-{n}" for n in range(place.tpu.slices) if place.tpu.slices > 1]
         metadata = plan["places"][0]["tpu"].pop("metadata")

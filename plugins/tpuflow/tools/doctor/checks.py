@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 from google.auth.credentials import AnonymousCredentials, Credentials
 from pydantic import ValidationError
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.backends.tpu_api.client import location
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.os_login import account_of
@@ -23,11 +23,11 @@ from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.tpu import Tpu
 from tpuflow.core.zones import expand_zone
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.remote.routes import choose_routes
 from tpuflow.results.artifacts import check_destination
 from tpuflow.settings import Settings
-from tpuflow.tools.doctor.probe import Visit, visit
+from tpuflow.tools.doctor.probe import ProbeResult, visit
 
 CHECKS = (
     *("credentials", "api", "permissions", "service-agent", "artifacts"),
@@ -52,7 +52,7 @@ FOR_OS_LOGIN = {"compute.instances.osAdminLogin": "roles/compute.osAdminLogin"}
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     check: str
     status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
@@ -122,11 +122,13 @@ async def examine(
     credentials: Callable[[], Credentials],
     scope: Scope,
     owner: Owner,
-    say: Callable[[str], None],
-) -> list[Finding]:
+    log: Callable[[str], None],
+) -> list[CheckResult]:
     """Return one finding for each of `CHECKS`. `credentials` may block, and raise `BadInput`."""
-    found = {each.check: each async for each in _examine(settings, credentials, scope, owner, say)}
-    return [found.get(name, Finding(name, "skipped", "an earlier check failed")) for name in CHECKS]
+    found = {each.check: each async for each in _examine(settings, credentials, scope, owner, log)}
+    return [
+        found.get(name, CheckResult(name, "skipped", "an earlier check failed")) for name in CHECKS
+    ]
 
 
 async def _examine(
@@ -134,24 +136,24 @@ async def _examine(
     get_credentials: Callable[[], Credentials],
     scope: Scope,
     owner: Owner,
-    say: Callable[[str], None],
-) -> AsyncIterator[Finding]:
+    log: Callable[[str], None],
+) -> AsyncIterator[CheckResult]:
     try:
         credentials = get_credentials()
         account = await asyncio.to_thread(account_of, credentials)
     except TpuflowError as error:
         remedy = "Run `gcloud auth application-default login`, or in Airflow mend the connection."
-        yield Finding("credentials", "failed", str(error), remedy)
+        yield CheckResult("credentials", "failed", str(error), remedy)
         return
     anonymous = isinstance(credentials, AnonymousCredentials)
-    yield Finding("credentials", "ok", account or ("anonymous" if anonymous else "they work"))
+    yield CheckResult("credentials", "ok", account or ("anonymous" if anonymous else "they work"))
     if not (project := settings.project):
-        yield Finding("api", "failed", "No Google Cloud project.", "Set TPUFLOW_PROJECT.")
+        yield CheckResult("api", "failed", "No Google Cloud project.", "Set TPUFLOW_PROJECT.")
         return
-    cloud = CloudTpus(settings, credentials)
+    cloud = TpuApiBackend(settings, credentials)
     try:
         async for finding in _check_cloud(
-            cloud, World(settings, cloud, say), project, scope, owner
+            cloud, Services(settings, cloud, log), project, scope, owner
         ):
             yield finding
     finally:
@@ -159,9 +161,9 @@ async def _examine(
 
 
 async def _check_cloud(
-    cloud: CloudTpus, world: World, project: str, scope: Scope, owner: Owner
-) -> AsyncIterator[Finding]:
-    settings = world.settings
+    cloud: TpuApiBackend, services: Services, project: str, scope: Scope, owner: Owner
+) -> AsyncIterator[CheckResult]:
+    settings = services.settings
     yield (api := await _check_api(cloud, settings, project))
     yield (permissions := await _check_permissions(cloud, settings, project))
     yield await _check_service_agent(cloud, settings, project)
@@ -173,17 +175,17 @@ async def _check_cloud(
         yield finding
     if scope.tpu is None:
         for name in ("ssh", "internet"):
-            yield Finding(name, "skipped", "name an existing TPU, or ask to create one")
+            yield CheckResult(name, "skipped", "name an existing TPU, or ask to create one")
     # Above all, no TPU is made that could not be deleted.
     elif scope.tpu.existing or all(each.status != "failed" for each in (permissions, *offered)):
         url = settings.internet_probe or (None if settings.api_is_local else DEFAULT_PROBE)
-        seen = await visit(world, scope.tpu, scope.wait, owner, url)
+        seen = await visit(services, scope.tpu, scope.wait, owner, url)
         yield _judge_ssh(settings, seen)
         if seen.workers:
             yield _judge_internet(seen, url)
 
 
-async def _check_api(cloud: CloudTpus, settings: Settings, project: str) -> Finding:
+async def _check_api(cloud: TpuApiBackend, settings: Settings, project: str) -> CheckResult:
     try:
         await cloud.api.call(
             cloud.api.client.list_nodes, parent=location(project, "-"), page_size=1
@@ -191,19 +193,19 @@ async def _check_api(cloud: CloudTpus, settings: Settings, project: str) -> Find
     except CloudError as error:
         remedy = (
             f"Try again. If it lasts, check that this machine reaches {settings.api_endpoint}."
-            if error.fault.kind.is_passing
+            if error.fault.kind.is_transient
             else "Check the project's id, grant roles/tpu.admin, and run "
             f"`gcloud services enable tpu.googleapis.com --project {project}`."
         )
-        return Finding("api", "failed", str(error), remedy)
-    return Finding("api", "ok", f"{settings.api_endpoint} answers for {project}")
+        return CheckResult("api", "failed", str(error), remedy)
+    return CheckResult("api", "ok", f"{settings.api_endpoint} answers for {project}")
 
 
-async def _check_permissions(cloud: CloudTpus, settings: Settings, project: str) -> Finding:
+async def _check_permissions(cloud: TpuApiBackend, settings: Settings, project: str) -> CheckResult:
     endpoint = settings.resource_manager_endpoint
     async with RestApi("Resource Manager", endpoint, settings, cloud.credentials) as api:
         if api.is_off_limits:
-            return Finding("permissions", "skipped", "the TPU API is local")
+            return CheckResult("permissions", "skipped", "the TPU API is local")
         wanted = WANTED | (FOR_IAP if settings.ssh_route == "iap" else {})
         if settings.os_login == "on" or await cloud.os_login.is_on_in(project):
             wanted |= FOR_OS_LOGIN
@@ -212,26 +214,30 @@ async def _check_permissions(cloud: CloudTpus, settings: Settings, project: str)
             reply = await api.call("POST", f"projects/{project}:testIamPermissions", asked)
         except CloudError as error:
             remedy = f"Enable cloudresourcemanager.googleapis.com in {project}."
-            return Finding("permissions", "warning", f"not known: {error}", remedy)
+            return CheckResult("permissions", "warning", f"not known: {error}", remedy)
     missing = [name for name in asked["permissions"] if name not in reply.get("permissions", [])]
     if not missing:
-        return Finding("permissions", "ok", f"all {len(asked['permissions'])} are granted")
+        return CheckResult("permissions", "ok", f"all {len(asked['permissions'])} are granted")
     roles = dict.fromkeys(wanted.get(name, "roles/tpu.admin") for name in missing)
     status: Literal["failed", "warning"] = "failed" if set(missing) & set(NEEDED) else "warning"
     remedy = f"Grant {'; '.join(roles)}."
-    return Finding("permissions", status, f"missing: {', '.join(missing)}", remedy)
+    return CheckResult("permissions", status, f"missing: {', '.join(missing)}", remedy)
 
 
-async def _check_service_agent(cloud: CloudTpus, settings: Settings, project: str) -> Finding:
+async def _check_service_agent(
+    cloud: TpuApiBackend, settings: Settings, project: str
+) -> CheckResult:
     """Google's own account makes the VMs. A policy that was overwritten may have lost its role."""
     endpoint = settings.resource_manager_endpoint
     async with RestApi("Resource Manager", endpoint, settings, cloud.credentials) as api:
         if api.is_off_limits:
-            return Finding("service-agent", "skipped", "the TPU API is local")
+            return CheckResult("service-agent", "skipped", "the TPU API is local")
         try:
             policy = await api.call("POST", f"projects/{project}:getIamPolicy", {})
         except CloudError as error:
-            return Finding("service-agent", "skipped", f"the IAM policy cannot be read: {error}")
+            return CheckResult(
+                "service-agent", "skipped", f"the IAM policy cannot be read: {error}"
+            )
     agents = [
         member.removeprefix("serviceAccount:")
         for binding in policy.get("bindings", [])
@@ -240,18 +246,18 @@ async def _check_service_agent(cloud: CloudTpus, settings: Settings, project: st
         if member.endswith(("@cloud-tpu.iam.gserviceaccount.com", "-tpu.iam.gserviceaccount.com"))
     ]
     if agents:
-        return Finding("service-agent", "ok", agents[0])
+        return CheckResult("service-agent", "ok", agents[0])
     remedy = (
         f"Run `gcloud beta services identity create --service tpu.googleapis.com --project "
         f"{project}`, and grant that account roles/cloudtpu.serviceAgent."
     )
-    return Finding("service-agent", "warning", f"none has its role in {project}", remedy)
+    return CheckResult("service-agent", "warning", f"none has its role in {project}", remedy)
 
 
-async def _check_artifacts(settings: Settings, credentials: Credentials) -> Finding:
+async def _check_artifacts(settings: Settings, credentials: Credentials) -> CheckResult:
     in_bucket = (settings.artifacts or "").startswith(("gs://", "gcs://"))
     if in_bucket and settings.api_is_local and not os.getenv("STORAGE_EMULATOR_HOST"):
-        return Finding("artifacts", "skipped", "the TPU API is local")
+        return CheckResult("artifacts", "skipped", "the TPU API is local")
     try:
         root = await asyncio.to_thread(check_destination, settings, lambda: credentials)
     except Exception as error:  # Each file system has errors of its own.
@@ -261,14 +267,18 @@ async def _check_artifacts(settings: Settings, credentials: Credentials) -> Find
             else "Set TPUFLOW_ARTIFACTS to a folder that this user can write to."
         )
         where = settings.artifacts or settings.home
-        return Finding("artifacts", "failed", f"cannot keep files in {where}: {error!r}", remedy)
-    return Finding("artifacts", "ok", f"{root} can be written and read")
+        return CheckResult(
+            "artifacts", "failed", f"cannot keep files in {where}: {error!r}", remedy
+        )
+    return CheckResult("artifacts", "ok", f"{root} can be written and read")
 
 
-async def _check_offers(cloud: CloudTpus, project: str, scope: Scope) -> AsyncIterator[Finding]:
+async def _check_offers(
+    cloud: TpuApiBackend, project: str, scope: Scope
+) -> AsyncIterator[CheckResult]:
     if not (zone := scope.zone):
         for name in ("zone", "type", "runtime"):
-            yield Finding(name, "skipped", "no zone was named")
+            yield CheckResult(name, "skipped", "no zone was named")
         return
     elsewhere = "Choose a zone from https://cloud.google.com/tpu/docs/regions-zones."
     try:
@@ -276,53 +286,61 @@ async def _check_offers(cloud: CloudTpus, project: str, scope: Scope) -> AsyncIt
     except CloudError as error:
         lacks_permission = ".list' denied" in str(error)
         remedy = "Grant roles/tpu.viewer." if lacks_permission else elsewhere
-        yield Finding("zone", "failed", str(error), remedy)
+        yield CheckResult("zone", "failed", str(error), remedy)
         return
     if not types:
-        yield Finding("zone", "failed", f"{zone} offers this project no TPU", elsewhere)
+        yield CheckResult("zone", "failed", f"{zone} offers this project no TPU", elsewhere)
         return
-    yield Finding("zone", "ok", f"{zone} offers {len(types)} types")
+    yield CheckResult("zone", "ok", f"{zone} offers {len(types)} types")
     known = find_accelerator(scope.accelerator or "")
     yield _judge_offer("type", known.name if known else scope.accelerator, types, zone)
     runtime = scope.runtime or (known.generation.runtime if known else None)
     yield _judge_offer("runtime", runtime, runtimes, zone)
 
 
-def _judge_offer(check: str, wanted: str | None, offered: Sequence[str], zone: str) -> Finding:
+def _judge_offer(check: str, wanted: str | None, offered: Sequence[str], zone: str) -> CheckResult:
     if not wanted:
-        return Finding(check, "skipped", "none was named")
+        return CheckResult(check, "skipped", "none was named")
     if wanted in offered:
-        return Finding(check, "ok", wanted)
+        return CheckResult(check, "ok", wanted)
     kind = "accelerator-types" if check == "type" else "versions"
     listing = f"See `gcloud compute tpus tpu-vm {kind} list --zone {zone}`."
-    return Finding(check, "failed", f"{zone} has no {wanted}", listing + nearest(wanted, offered))
+    return CheckResult(
+        check, "failed", f"{zone} has no {wanted}", listing + nearest(wanted, offered)
+    )
 
 
-def _judge_ssh(settings: Settings, seen: Visit) -> Finding:
+def _judge_ssh(settings: Settings, seen: ProbeResult) -> CheckResult:
     if seen.leak:
-        return Finding("ssh", "failed", seen.leak, "See `tpuflow list`, and remove what is left.")
+        return CheckResult(
+            "ssh", "failed", seen.leak, "See `tpuflow list`, and remove what is left."
+        )
     if seen.workers:
         route = " or ".join(choose_routes(settings, seen.workers[0]))
         user = f"{seen.os_login_user} (OS Login)" if seen.os_login_user else settings.ssh_user
-        return Finding("ssh", "ok", f"{len(seen.workers)} worker(s), route {route}, user {user}")
+        return CheckResult(
+            "ssh", "ok", f"{len(seen.workers)} worker(s), route {route}, user {user}"
+        )
     remedy = (
         "Follow the hint above, or choose another TPUFLOW_SSH_ROUTE."
         if seen.had_tpu
         else "Check the name and quota, or try another zone or tier, or wait longer."
     )
-    return Finding("ssh", "failed", seen.reason, remedy)
+    return CheckResult("ssh", "failed", seen.reason, remedy)
 
 
-def _judge_internet(seen: Visit, url: str | None) -> Finding:
+def _judge_internet(seen: ProbeResult, url: str | None) -> CheckResult:
     if url is None:
-        return Finding("internet", "skipped", "the TPU API is local, and internet_probe is not set")
+        return CheckResult(
+            "internet", "skipped", "the TPU API is local, and internet_probe is not set"
+        )
     if seen.probe is None:
-        return Finding("internet", "warning", f"not known: {seen.reason}", "Try again later.")
+        return CheckResult("internet", "warning", f"not known: {seen.reason}", "Try again later.")
     if seen.probe is Outcome.PASSED:
-        return Finding("internet", "ok", f"every worker reaches {url}")
+        return CheckResult("internet", "ok", f"every worker reaches {url}")
     remedy = (
         "Check the network's egress firewall rules, its default route and its DNS."
         if seen.workers[0].external_ip
         else "Add Cloud NAT to the subnetwork's region, or give the TPU `external_ips: true`."
     )
-    return Finding("internet", "failed", seen.reason, remedy)
+    return CheckResult("internet", "failed", seen.reason, remedy)

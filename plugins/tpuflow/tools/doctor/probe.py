@@ -14,7 +14,7 @@ from tpuflow.core.steps import Step
 from tpuflow.core.tpu import Tpu
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 
 E = TypeVar("E", bound=j.BaseEvent)
 
@@ -31,7 +31,7 @@ END"""
 
 
 @dataclass(frozen=True)
-class Visit:
+class ProbeResult:
     had_tpu: bool
     #: Empty unless all of them let us in.
     workers: tuple[Worker, ...]
@@ -42,18 +42,20 @@ class Visit:
     leak: str | None
 
 
-async def visit(world: World, tpu: Tpu, wait: float, owner: Owner, url: str | None) -> Visit:
+async def visit(
+    services: Services, tpu: Tpu, wait: float, owner: Owner, url: str | None
+) -> ProbeResult:
     """Get the TPU, have its workers fetch `url` if there is one, and let go whatever happens."""
     spec = LeaseSpec(
         tpu=(tpu,), queue_timeout=wait, connect_timeout=wait, setup_timeout=wait, timeout=wait
     )
     # A retried task may have left a TPU behind.
     plan, journal = plan_lease(
-        spec, owner, world.settings.project, datetime.now(UTC).date(), rerun=True
+        spec, owner, services.settings.project, datetime.now(UTC).date(), rerun=True
     )
     if url:
         journal = journal.with_step(Step(name="probe", kind="work", script=PROBE, env={"URL": url}))
-    async with Lease(plan, journal, world) as lease:
+    async with Lease(plan, journal, services) as lease:
         try:
             await lease.reach(Goal.CONCLUDED if url else Goal.READY)
         finally:
@@ -62,14 +64,14 @@ async def visit(world: World, tpu: Tpu, wait: float, owner: Owner, url: str | No
     return _summarise(lease.journal)
 
 
-def _summarise(journal: j.Journal) -> Visit:
+def _summarise(journal: j.Journal) -> ProbeResult:
     def last(kind: type[E]) -> E | None:
         return next((each for each in reversed(journal.events) if isinstance(each, kind)), None)
 
     connected, granted, probe = last(j.Connected), last(j.Granted), last(j.StepEnded)
     ended, leaked = last(j.Ended), last(j.Leaked)
     assert ended
-    return Visit(
+    return ProbeResult(
         had_tpu=last(j.Ready) is not None,
         workers=connected.workers if connected else (),
         os_login_user=granted.user if granted else None,

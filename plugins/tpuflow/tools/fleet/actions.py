@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tpuflow.core.durations import format_duration
 from tpuflow.core.errors import TpuflowError
-from tpuflow.core.observation import Phase, Sighting, Worker
+from tpuflow.core.observation import Phase, TpuStatus, Worker
 from tpuflow.remote.routes import Connection
 from tpuflow.tools.fleet.jobs import DONE_BEFORE, Job
 from tpuflow.tools.fleet.machines import is_lost
@@ -52,7 +52,7 @@ class Visit:
     site: Site
     login: Login
     host: Host
-    seen: Sighting
+    seen: TpuStatus
     #: The names of hosts that exist or may, and so cost money.
     standing: set[str]
 
@@ -106,10 +106,10 @@ class Visit:
         """It runs detached, so an `up` that was cut short is taken up where it was."""
         try:
             async with (
-                access.crew(f"setup-{self.site.spec.name}") as crew,
+                access.worker_group(f"setup-{self.site.spec.name}") as worker_group,
                 asyncio.timeout(timeout),
             ):
-                job = Job(crew, min(self.site.settings.poll_interval, 2))
+                job = Job(worker_group, min(self.site.settings.poll_interval, 2))
                 if await job.start(setup, secrets, once=True) is DONE_BEFORE:
                     return [Answer(True, done)]
                 ends = await job.follow(lambda *_: None, wait=True)
@@ -140,5 +140,7 @@ class Visit:
     async def on_job(
         self, name: str, action: Callable[[Job], Awaitable[list[Answer]]]
     ) -> list[Answer]:
-        async with (await self.access()).crew(f"fleet-{self.site.spec.name}.{name}") as crew:
-            return await action(Job(crew, min(self.site.settings.poll_interval, 2)))
+        async with (await self.access()).worker_group(
+            f"fleet-{self.site.spec.name}.{name}"
+        ) as worker_group:
+            return await action(Job(worker_group, min(self.site.settings.poll_interval, 2)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tpuflow.core.errors import TpuflowError
 from tpuflow.core.observation import RunState
 from tpuflow.core.steps import Step
-from tpuflow.remote import Crew, Latest
+from tpuflow.remote import Latest, WorkerGroup
 from tpuflow.tools.fleet.report import Answer
 from tpuflow.tools.fleet.shell import Task
 
@@ -20,8 +20,8 @@ Show = Callable[[int, list[str]], None]
 
 
 class Job:
-    def __init__(self, crew: Crew, poll: float) -> None:
-        self._crew, self._poll = crew, poll
+    def __init__(self, worker_group: WorkerGroup, poll: float) -> None:
+        self._worker_group, self._poll = worker_group, poll
 
     async def start(
         self,
@@ -39,7 +39,7 @@ class Job:
             return DONE_BEFORE
         # Two callers at once arrive at the same name, and a name is started only once.
         name = str(1 + max(int(run.name or 0) for run in runs))
-        await self._crew.launch(
+        await self._worker_group.launch(
             name, _step(f"cd && {task.line}"), task.env, secrets, (), kill_after
         )
         return Answer(True, "started")
@@ -47,19 +47,19 @@ class Job:
     async def stop(self) -> Answer:
         runs = await self._runs()
         for name in {run.name for run in runs if run.name}:
-            if silent := await self._crew.stop(name, _step()):
+            if silent := await self._worker_group.stop(name, _step()):
                 return Answer(False, f"worker {silent[0]} did not confirm the stop")
         was_running = any(run.view.state is RunState.RUNNING for run in runs)
         return Answer(True, "stopped" if was_running else "was not running")
 
     async def follow(self, show: Show, wait: bool) -> list[Answer]:
-        runs = await watch(self._crew, show, self._poll, wait=wait)
+        runs = await watch(self._worker_group, show, self._poll, wait=wait)
         several = len(runs) > 1
         return [replace(_verdict(run), worker=w if several else None) for w, run in runs.items()]
 
     async def _runs(self) -> list[Latest]:
         runs = []
-        for run in (await self._crew.latest({}, lines=0)).values():
+        for run in (await self._worker_group.latest({}, lines=0)).values():
             if isinstance(run, TpuflowError):
                 raise run
             runs.append(run)
@@ -67,13 +67,19 @@ class Job:
 
 
 async def watch(
-    crew: Crew, show: Show, poll: float, *, wait: bool, lines: int = 100, any_lease: bool = False
+    worker_group: WorkerGroup,
+    show: Show,
+    poll: float,
+    *,
+    wait: bool,
+    lines: int = 100,
+    any_lease: bool = False,
 ) -> dict[int, Latest | TpuflowError]:
     """Pass on the end of each worker's log, and with `wait` all that follows until it is over."""
     latest: dict[int, Latest] = {}
     missed = 0
     while True:
-        seen = await crew.latest(latest, lines, any_lease)
+        seen = await worker_group.latest(latest, lines, any_lease)
         answered = {worker: run for worker, run in seen.items() if isinstance(run, Latest)}
         for worker, run in answered.items():
             show(worker, run.lines)

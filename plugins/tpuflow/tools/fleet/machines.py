@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol, TypeVar
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.errors import TpuflowError
-from tpuflow.core.observation import Phase, Sighting, Worker
+from tpuflow.core.observation import Phase, TpuStatus, Worker
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.core.tpu import Place
 
@@ -29,7 +29,7 @@ class NotOurs(TpuflowError):
 
 
 class Removable(Protocol):
-    async def observe(self, operation: str | None = None) -> Sighting:
+    async def observe(self, operation: str | None = None) -> TpuStatus:
         """A failed read is a sighting too. Only a direct read reports an absence or a loss."""
 
     async def release(self) -> None:
@@ -47,13 +47,13 @@ class Machine(Removable, Protocol):
 
 
 class TpuMachine:
-    def __init__(self, cloud: CloudTpus, place: Place, name: str) -> None:
+    def __init__(self, cloud: TpuApiBackend, place: Place, name: str) -> None:
         self._cloud, self._place, self._name = cloud, place, name
         self._looks = count()
 
-    async def observe(self, operation: str | None = None) -> Sighting:
+    async def observe(self, operation: str | None = None) -> TpuStatus:
         if next(self._looks) % LOOKS_PER_READ:
-            listed = await self._cloud.glance(self._place, self._name)
+            listed = await self._cloud.get_cached(self._place, self._name)
             if listed and listed.phase in _UNDER_WAY:
                 return listed
         return await self._cloud.observe(self._place, self._name, operation)
@@ -85,12 +85,12 @@ class Pace:
         asyncio.get_running_loop().call_later(self._window, self._free.release)
 
 
-def is_stopped(seen: Sighting) -> bool:
+def is_stopped(seen: TpuStatus) -> bool:
     """Somebody stopped it, and its disk may hold their work."""
     return seen.phase is Phase.LOST and seen.is_parked
 
 
-def is_lost(seen: Sighting) -> bool:
+def is_lost(seen: TpuStatus) -> bool:
     return seen.phase in (Phase.LOST, Phase.FAILED) and not is_stopped(seen)
 
 
@@ -100,7 +100,7 @@ async def persistently(call: Callable[[], Awaitable[T]], pause: float) -> T:
         try:
             return await call()
         except CloudError as error:
-            if not error.fault.kind.is_passing:
+            if not error.fault.kind.is_transient:
                 raise
         await _back_off(pause / 10, failures)
     return await call()
@@ -115,7 +115,7 @@ class Driver:
     """Takes one machine up or down from whatever state it is in. Callers set the deadline."""
 
     poll: float
-    is_ours: Callable[[Sighting], bool]
+    is_ours: Callable[[TpuStatus], bool]
     pace: Pace | None = None
     on_state: Callable[[str], None] = lambda _: None
     state: str = ""
@@ -130,7 +130,7 @@ class Driver:
         labels: Mapping[str, str],
         ssh_keys: Callable[[str], str],
         wait: bool = True,
-    ) -> Sighting:
+    ) -> TpuStatus:
         """Make it if it is missing or lost. What fails after we asked for it is cleared away."""
         operation = None
         while True:
@@ -166,7 +166,7 @@ class Driver:
                     return
             await asyncio.sleep(self.poll)
 
-    async def _look(self, machine: Removable, operation: str | None = None) -> Sighting:
+    async def _look(self, machine: Removable, operation: str | None = None) -> TpuStatus:
         for failures in range(1, TRIES + 1):
             seen = await machine.observe(operation)
             if seen.phase is not Phase.UNKNOWN or not seen.fault:
@@ -193,7 +193,7 @@ class Driver:
             kind = error.fault.kind
             self._refusals += 1
             worth_waiting = kind in (expected, FaultKind.RATE_LIMITED)
-            if not (worth_waiting or (kind.is_passing and self._refusals < TRIES)):
+            if not (worth_waiting or (kind.is_transient and self._refusals < TRIES)):
                 raise
             await _back_off(self.poll / 2, min(self._refusals, TRIES))
             return None
@@ -201,5 +201,5 @@ class Driver:
         return result
 
 
-def _lost_early(seen: Sighting) -> str:
+def _lost_early(seen: TpuStatus) -> str:
     return f"it was lost before it was ready ({seen.detail})"

@@ -9,15 +9,15 @@ from functools import partial
 from google.auth.credentials import Credentials
 
 from tpuflow.backends.compute import vms
-from tpuflow.backends.tpu_api import statuses as sightings
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api import statuses
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.backends.tpu_api.client import location, short_name
 from tpuflow.backends.tpu_api.inventory import take_inventory
 from tpuflow.cloud.compute import Compute
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.errors import TpuflowError
 from tpuflow.core.names import DEPLOYMENT_LABEL, OWNER_LABEL
-from tpuflow.core.observation import Phase, Sighting
+from tpuflow.core.observation import Phase, TpuStatus
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.core.tpu import Place
 from tpuflow.settings import Settings
@@ -36,7 +36,7 @@ class Site:
     ) -> None:
         self.spec, self.settings, self.project = spec, settings, project
         self._owner = spec.owner(settings.identity()[0])
-        self._tpus = CloudTpus(settings, credentials)
+        self._tpus = TpuApiBackend(settings, credentials)
         self._compute = Compute(settings, credentials)
         self._paces = defaultdict[bool, Pace](partial(Pace, spec.calls_per_minute))
         self._porter = Porter(settings, self._tpus.os_login, project)
@@ -50,18 +50,18 @@ class Site:
         expires = self.spec.expires
         return self._owner.labels(0, 0, expires and time.time() + expires)
 
-    def made(self, seen: Sighting) -> bool:
+    def made(self, seen: TpuStatus) -> bool:
         return seen.labels.get(OWNER_LABEL) == self._owner.digest
 
-    def is_ours(self, seen: Sighting) -> bool:
+    def is_ours(self, seen: TpuStatus) -> bool:
         unclaimed = seen.labels.keys().isdisjoint((OWNER_LABEL, DEPLOYMENT_LABEL))
         return self.made(seen) or (self.spec.adopt and unclaimed)
 
-    def may_cost(self, seen: Sighting) -> bool:
+    def may_cost(self, seen: TpuStatus) -> bool:
         is_there = seen.phase is not Phase.ABSENT and self.is_ours(seen)
         return is_there or seen.phase is Phase.UNKNOWN
 
-    def check(self, seen: Sighting) -> None:
+    def check(self, seen: TpuStatus) -> None:
         """Refuse to act on what is unknown or somebody else's."""
         if seen.phase is Phase.UNKNOWN:
             raise TpuflowError(f"{seen.detail}, so it was left alone")
@@ -82,14 +82,14 @@ class Site:
         return Driver(self.settings.poll_interval, self.is_ours, self._paces[not host.group.vm])
 
     async def access(
-        self, host: Host, seen: Sighting, login: Login, is_new: bool = False
+        self, host: Host, seen: TpuStatus, login: Login, is_new: bool = False
     ) -> Access:
         self.check(seen)
         if seen.phase is not Phase.READY:
             raise TpuflowError(f"not ready ({seen.detail})")
         return await self._porter.admit(login, self.machine(host), seen, host.zone, is_new)
 
-    async def survey(self, hosts: Sequence[Host]) -> dict[Host, Sighting]:
+    async def survey(self, hosts: Sequence[Host]) -> dict[Host, TpuStatus]:
         """One listing for each zone and API. A zone that cannot be listed is unknown."""
         parts = defaultdict(list)
         for host in hosts:
@@ -124,22 +124,22 @@ class Site:
             if error.fault.kind is not FaultKind.DENIED:  # Who may not list VMs has made none.
                 raise
 
-    async def _survey_zone(self, hosts: Sequence[Host]) -> dict[Host, Sighting]:
+    async def _survey_zone(self, hosts: Sequence[Host]) -> dict[Host, TpuStatus]:
         zone, listing = hosts[0].zone, self._list_vms if hosts[0].group.vm else self._list_tpus
         try:
             listed = await persistently(lambda: listing(zone), self.settings.poll_interval)
         except TpuflowError as error:
-            unknown = Sighting(Phase.UNKNOWN, f"unknown: {zone} could not be read ({error})")
+            unknown = TpuStatus(Phase.UNKNOWN, f"unknown: {zone} could not be read ({error})")
             return dict.fromkeys(hosts, unknown)
         seen = await asyncio.gather(*(self._confirm(host, listed.get(host.name)) for host in hosts))
         return dict(zip(hosts, seen, strict=True))
 
-    async def _confirm(self, host: Host, listed: Sighting | None) -> Sighting:
+    async def _confirm(self, host: Host, listed: TpuStatus | None) -> TpuStatus:
         """A listing may be stale, so bad news is checked by a direct read."""
         if listed and listed.phase is Phase.READY:
             return listed
 
-        async def read() -> Sighting:
+        async def read() -> TpuStatus:
             seen = await self.machine(host).observe()
             if seen.phase is Phase.UNKNOWN and seen.fault:
                 raise CloudError(seen.fault)
@@ -148,14 +148,14 @@ class Site:
         try:
             return await persistently(read, self.settings.poll_interval)
         except CloudError as error:
-            return Sighting(Phase.UNKNOWN, f"unknown ({error})")
+            return TpuStatus(Phase.UNKNOWN, f"unknown ({error})")
 
-    async def _list_tpus(self, zone: str) -> dict[str, Sighting]:
+    async def _list_tpus(self, zone: str) -> dict[str, TpuStatus]:
         listing = await self._tpus.api.list(location(self.project, zone))
         if listing.unreachable:
             raise TpuflowError("it did not answer")
-        return {short_name(node.name): sightings.of_nodes([node]) for node in listing.nodes}
+        return {short_name(node.name): statuses.of_nodes([node]) for node in listing.nodes}
 
-    async def _list_vms(self, zone: str) -> dict[str, Sighting]:
+    async def _list_vms(self, zone: str) -> dict[str, TpuStatus]:
         listing = self._compute.list(vms.instances(self.project, zone))
-        return {instance["name"]: vms.sighting_of(instance) async for instance in listing}
+        return {instance["name"]: vms.status_of(instance) async for instance in listing}

@@ -11,7 +11,7 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
 from tpuflow.engine.errors import describe
 from tpuflow.engine.lease import Lease
-from tpuflow.engine.services import World
+from tpuflow.engine.services import Services
 from tpuflow.results.conclude import conclude
 from tpuflow.tools.runner.records import RunRecords
 
@@ -19,7 +19,7 @@ from tpuflow.tools.runner.records import RunRecords
 async def run_test(
     plan: Plan,
     journal: Journal,
-    world: World,
+    services: Services,
     stop: asyncio.Event,
     leave: asyncio.Event | None = None,
 ) -> Result:
@@ -28,8 +28,8 @@ async def run_test(
     :param stop: Cuts the job short, and the time for which a failed job's TPU is kept.
     :param leave: Ends the wait for the TPU to go, which is then reported as leaked.
     """
-    records = RunRecords(world.settings)
-    async with Lease(plan, journal, world, partial(records.write, plan)) as lease:
+    records = RunRecords(services.settings)
+    async with Lease(plan, journal, services, partial(records.write, plan)) as lease:
         try:
             await _until(stop, partial(_work, lease))
             await _until(stop, partial(_release, lease, at_once=False))
@@ -38,7 +38,7 @@ async def run_test(
                 await _until(leave or asyncio.Event(), partial(_release, lease, at_once=True))
         if not lease.progress.closed:
             await _report_leak(lease, "the command was interrupted")
-    result = await asyncio.to_thread(conclude, world.settings, plan, lease.journal)
+    result = await asyncio.to_thread(conclude, services.settings, plan, lease.journal)
     if isinstance(lease.progress.closed, Released):
         records.remove(plan)
     return result
@@ -49,7 +49,7 @@ async def _work(lease: Lease) -> None:
         await lease.reach(Goal.CONCLUDED)
     except Exception as error:
         if not lease.progress.ended:
-            now = lease.world.now()
+            now = lease.services.now()
             await lease.record(Ended(at=now, outcome=Outcome.ERROR, message=describe(error)))
 
 
@@ -66,7 +66,7 @@ async def _report_leak(lease: Lease, why: str) -> None:
     if hold:
         what = f"{lease.plan.tpu_name(hold.place)} in {hold.request.zone}"
         message = f"LEAKED: the release of {what} was not confirmed ({why}). See `tpuflow list`"
-        await lease.record(Leaked(at=lease.world.now(), message=message))
+        await lease.record(Leaked(at=lease.services.now(), message=message))
 
 
 async def _until(event: asyncio.Event, work: Callable[[], Awaitable[None]]) -> None:

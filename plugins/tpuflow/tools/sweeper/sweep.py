@@ -28,7 +28,7 @@ class Address:
 
 
 @dataclass
-class Report:
+class SweepReport:
     found: list[Finding | Address] = field(default_factory=list)
     #: What did not answer, and why.
     unknown: list[str] = field(default_factory=list)
@@ -45,22 +45,22 @@ class Report:
         return [each.as_json() for each in self.found]
 
 
-async def sweep(
+async def sweep_projects(
     settings: Settings,
     credentials: Credentials,
     projects: Sequence[str],
-    approve: Callable[[Report], bool],
+    approve: Callable[[SweepReport], bool],
     *,
     addresses: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
-) -> Report:
+) -> SweepReport:
     """Find what can go, and remove it if `approve` says so. That is asked only if there is any."""
     api, projects = TpuApi(settings, credentials), list(dict.fromkeys(projects))
     sweeper = Sweeper(api, settings)
     try:
         async with Compute(settings, credentials) as compute:
             findings, unknown = await sweeper.survey(projects)
-            report = Report([*findings], [*unknown])
+            report = SweepReport([*findings], [*unknown])
             shown = await _find_addresses(compute, projects if addresses else [], report)
             if report.having(Status.TO_DELETE) and approve(report):
                 report.found = [*await sweeper.remove(findings, timeout)]
@@ -71,7 +71,7 @@ async def sweep(
 
 
 async def _find_addresses(
-    compute: Compute, projects: Sequence[str], report: Report
+    compute: Compute, projects: Sequence[str], report: SweepReport
 ) -> dict[str, list[Json]]:
     found = {}
     for project in projects:
@@ -81,7 +81,9 @@ async def _find_addresses(
     return found
 
 
-async def _remove_addresses(compute: Compute, shown: dict[str, list[Json]], report: Report) -> None:
+async def _remove_addresses(
+    compute: Compute, shown: dict[str, list[Json]], report: SweepReport
+) -> None:
     for project, addresses in shown.items():
         with _unknown_on_error(project, report):
             names = await release_addresses(compute, addresses)
@@ -89,7 +91,7 @@ async def _remove_addresses(compute: Compute, shown: dict[str, list[Json]], repo
 
 
 @contextmanager
-def _unknown_on_error(project: str, report: Report) -> Iterator[None]:
+def _unknown_on_error(project: str, report: SweepReport) -> Iterator[None]:
     try:
         yield
     except CloudError as error:

@@ -12,8 +12,8 @@ from typing import Self
 from tpuflow.cloud.os_login import OsLogin, os_login_in
 from tpuflow.core.durations import DAY
 from tpuflow.core.errors import BadInput
-from tpuflow.core.observation import Sighting, Trouble, Worker
-from tpuflow.remote import Connector, Crew, LeaseKey, Unreachable, has_key, with_key
+from tpuflow.core.observation import TpuStatus, Trouble, Worker
+from tpuflow.remote import Connector, LeaseKey, Unreachable, WorkerGroup, has_key, with_key
 from tpuflow.remote.routes import Connection
 from tpuflow.settings import Settings
 from tpuflow.tools.fleet.machines import Machine, persistently
@@ -41,7 +41,7 @@ class Login:
     def add_to(self, ssh_keys: str) -> str:
         return with_key(ssh_keys, self.user, self.key.public)
 
-    def is_in(self, seen: Sighting) -> bool:
+    def is_in(self, seen: TpuStatus) -> bool:
         return has_key(seen.metadata.get("ssh-keys", ""), self.key.public)
 
 
@@ -72,10 +72,10 @@ class Access:
             await connector.close()
 
     @asynccontextmanager
-    async def crew(self, lease: str) -> AsyncIterator[Crew]:
+    async def worker_group(self, lease: str) -> AsyncIterator[WorkerGroup]:
         if self.patience:
             await self.knock()
-        crew = Crew(
+        worker_group = WorkerGroup(
             self.settings,
             self.login.key,
             lease=lease,
@@ -86,9 +86,9 @@ class Access:
             user=self.login.user,
         )
         try:
-            yield crew
+            yield worker_group
         finally:
-            await crew.close()
+            await worker_group.close()
 
     async def knock(self) -> None:
         """Return once every worker lets us in. Raises Unreachable."""
@@ -117,7 +117,7 @@ class Porter:
         self._enrolled: Login | None = None
 
     async def admit(
-        self, login: Login, machine: Machine, seen: Sighting, zone: str, is_new: bool = False
+        self, login: Login, machine: Machine, seen: TpuStatus, zone: str, is_new: bool = False
     ) -> Access:
         """Under OS Login the account is the caller's own, whatever `login` says."""
         if not seen.workers:
@@ -133,7 +133,7 @@ class Porter:
         seconds = settings.ssh_timeout * (BOOT_PATIENCE if is_new else patience)
         return Access(settings, login, self._project, zone, tuple(workers), seconds)
 
-    async def _uses_os_login(self, seen: Sighting) -> bool:
+    async def _uses_os_login(self, seen: TpuStatus) -> bool:
         said = {"on": True, "off": False}.get(self._settings.os_login, os_login_in(seen.metadata))
         if said is not None:
             return said

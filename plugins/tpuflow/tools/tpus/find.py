@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 from tpuflow.backends.tpu_api import adoption
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.backends.tpu_api.inventory import index_of, matching, take_inventory
 from tpuflow.core.errors import BadInput, TpuflowError, nearest
-from tpuflow.core.observation import Phase, Sighting
+from tpuflow.core.observation import Phase, TpuStatus
 from tpuflow.core.tpu import Place
 from tpuflow.core.zones import short_zone
 from tpuflow.tools.fleet.machines import TpuMachine, persistently
@@ -24,12 +24,12 @@ class Target:
     name: str
     place: Place
     #: As it was when it was found.
-    seen: Sighting
+    seen: TpuStatus
 
-    def machine(self, cloud: CloudTpus) -> TpuMachine:
+    def machine(self, cloud: TpuApiBackend) -> TpuMachine:
         return TpuMachine(cloud, self.place, self.name)
 
-    def is_same(self, seen: Sighting) -> bool:
+    def is_same(self, seen: TpuStatus) -> bool:
         """Tell it from a namesake that was made since."""
         return not (seen.marks and self.seen.marks and set(seen.marks).isdisjoint(self.seen.marks))
 
@@ -40,7 +40,7 @@ class Target:
 
 
 async def find_tpu(
-    cloud: CloudTpus, project: str, typed: str, zone: str | None, pause: float
+    cloud: TpuApiBackend, project: str, typed: str, zone: str | None, pause: float
 ) -> Target:
     if not re.fullmatch(NAME, typed):
         raise BadInput(f"{typed!r} cannot be the name of a TPU.")
@@ -57,7 +57,9 @@ async def find_tpu(
     return Target(found.name, found.place, seen)
 
 
-async def _look_up(cloud: CloudTpus, project: str, typed: str, zone: str | None) -> tuple[str, str]:
+async def _look_up(
+    cloud: TpuApiBackend, project: str, typed: str, zone: str | None
+) -> tuple[str, str]:
     inventory = await take_inventory(cloud.api, project, zone or "-")
     entries = matching(inventory.entries, typed)
     distinct = {(entry.zone, entry.queued_resource or entry.name): entry for entry in entries}
@@ -73,7 +75,7 @@ async def _look_up(cloud: CloudTpus, project: str, typed: str, zone: str | None)
     return entries[0].name, entries[0].zone
 
 
-async def choose_name(cloud: CloudTpus, place: Place, typed: str) -> str:
+async def choose_name(cloud: TpuApiBackend, place: Place, typed: str) -> str:
     """A number stands for a name that ends with it, and `N+` for the first free one from N."""
     number = re.fullmatch(r"([0-9]{1,6})(\+?)", typed)
     if not number:

@@ -18,16 +18,16 @@ from tpuflow.core.errors import BadInput, TpuflowError, nearest
 from tpuflow.core.lifecycle.places import RULES_OUT_A_PLACE
 from tpuflow.core.model import Stored
 from tpuflow.core.names import EXPIRES_LABEL, LABEL_PREFIX, OWNER_LABEL, Stamp
-from tpuflow.core.observation import Sighting
+from tpuflow.core.observation import TpuStatus
 from tpuflow.core.tpu import Place
 from tpuflow.settings import Settings
 from tpuflow.tools.encryption import seal, unseal
 from tpuflow.tools.fleet.machines import NotOurs, persistently
-from tpuflow.tools.tpus.admin import Desk
+from tpuflow.tools.tpus.admin import TpuAdmin
 from tpuflow.tools.tpus.find import Target
 
 
-class Blueprint(Stored):
+class SavedSpec(Stored):
     name: str
     place: Place
     #: tpuflow's own, so that a fleet's host stays in its fleet and an expiry stays in force.
@@ -62,7 +62,7 @@ class Blueprint(Stored):
         passed = stamp and stamp.expires_at and stamp.expires_at <= now
         return {k: v for k, v in self.labels.items() if not (passed and k == EXPIRES_LABEL)}
 
-    def describes(self, seen: Sighting) -> bool:
+    def describes(self, seen: TpuStatus) -> bool:
         return seen.labels.get(OWNER_LABEL) == self.labels.get(OWNER_LABEL)
 
     def path(self, settings: Settings) -> Path:
@@ -80,7 +80,7 @@ class Blueprint(Stored):
             raise TpuflowError(f"Cannot save the spec to {path}: {error.strerror}.") from None
 
 
-def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -> Blueprint | None:
+def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -> SavedSpec | None:
     """Return the spec of a TPU that `delete` or `recreate` removed."""
     found = [
         plan
@@ -92,12 +92,12 @@ def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -
     return found[0].unsealed(settings) if found else None
 
 
-async def check_runtime(desk: Desk, place: Place) -> None:
+async def check_runtime(admin: TpuAdmin, place: Place) -> None:
     """Refuse a mistyped version while the TPU is still there."""
     parent, runtime = location(place.project, place.zone), place.tpu.runtime or ""
     try:
         _, offered = await persistently(
-            lambda: desk.cloud.api.offers(parent), desk.settings.poll_interval
+            lambda: admin.cloud.api.offers(parent), admin.settings.poll_interval
         )
     except CloudError as error:
         raise TpuflowError(
@@ -109,14 +109,14 @@ async def check_runtime(desk: Desk, place: Place) -> None:
 
 
 async def recreate(
-    desk: Desk, plan: Blueprint, old: Target | None, *, retry: float | None, wait: bool
+    admin: TpuAdmin, plan: SavedSpec, old: Target | None, *, retry: float | None, wait: bool
 ) -> None:
-    plan.save(desk.settings)
+    plan.save(admin.settings)
     if old:
-        await desk.delete(old, wait=True)
+        await admin.delete(old, wait=True)
     while True:
         try:
-            await desk.make(
+            await admin.make(
                 plan.place, plan.name, plan.labels_at(time.time()), plan.describes, wait
             )
             break
@@ -127,10 +127,10 @@ async def recreate(
                     f"so `tpuflow recreate {plan.name}` takes it from here."
                 ) from None
             pause = retry * random.uniform(1, 1.25)
-            desk.say(f"{error} Trying again in {format_duration(pause)}.")
+            admin.log(f"{error} Trying again in {format_duration(pause)}.")
             await asyncio.sleep(pause)
     if wait:  # Otherwise the request may yet fail.
-        plan.path(desk.settings).unlink(missing_ok=True)
+        plan.path(admin.settings).unlink(missing_ok=True)
 
 
 def _is_permanent(error: TpuflowError) -> bool:
@@ -143,9 +143,9 @@ def _folder(settings: Settings, project: str) -> Path:
     return settings.home / "deleted" / project
 
 
-def _saved(folder: Path, zone: str | None) -> Iterator[Blueprint]:
+def _saved(folder: Path, zone: str | None) -> Iterator[SavedSpec]:
     for path in folder.glob(f"{zone or '*'}/*.json"):
         try:
-            yield Blueprint.model_validate_json(path.read_bytes())
+            yield SavedSpec.model_validate_json(path.read_bytes())
         except ValidationError:
             raise BadInput(f"The saved spec {path} cannot be read. Mend or remove it.") from None

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from tpuflow.backends.tpu_api.backend import CloudTpus
+from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.names import OWNER_LABEL
-from tpuflow.core.observation import Phase, Sighting, Worker
+from tpuflow.core.observation import Phase, TpuStatus, Worker
 from tpuflow.remote import LeaseKey
 from tpuflow.remote.iap import tunnel_command
 from tpuflow.remote.routes import choose_routes, jump_address
@@ -26,7 +26,7 @@ from tpuflow.tools.tpus.find import Target
 PROBE_SECONDS = 2
 
 
-def choose_login(settings: Settings, seen: Sighting, user: str | None, for_jobs: bool) -> Login:
+def choose_login(settings: Settings, seen: TpuStatus, user: str | None, for_jobs: bool) -> Login:
     """On a lease's TPU, be the lease. `for_jobs` prefers the account that jobs run as."""
     key = LeaseKey(settings.identity()[1], seen.labels.get(OWNER_LABEL, ""))
     lease = Login(settings.ssh_user, key)
@@ -37,7 +37,7 @@ def choose_login(settings: Settings, seen: Sighting, user: str | None, for_jobs:
 
 
 async def enter(
-    settings: Settings, cloud: CloudTpus, target: Target, login: Login, workers: str
+    settings: Settings, cloud: TpuApiBackend, target: Target, login: Login, workers: str
 ) -> Access:
     """`workers` is `all`, or indices such as `0,2-3`."""
     seen, place = target.seen, target.place
@@ -61,7 +61,7 @@ class Handover:
 
 
 @contextmanager
-def hand_over(access: Access, seen: Sighting, worker: Worker) -> Iterator[Handover]:
+def hand_over(access: Access, seen: TpuStatus, worker: Worker) -> Iterator[Handover]:
     """The key is in a file of mode 0600 for as long as this lasts."""
     settings = access.settings
     with NamedTemporaryFile("w") as key, NamedTemporaryFile("w") as published:
