@@ -19,8 +19,14 @@ PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 TITLE = b"tpuflow-reaper"
 #: Processes that end within this many seconds of each other have ended together.
 TOGETHER = 10
+#: By exit status, how long after the script's end a process may die of the script's own `kill`.
+#: SIGKILL acts at once, and is also what a trainer gets when memory runs out.
+SECONDS_TO_DIE = {
+    128 + signal.SIGKILL: 1,
+    **{128 + n: TOGETHER for n in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)},
+}
 #: Daemons that serve a job, and would keep a finished one's TPU for ever.
-HELPERS = {"gcsfuse", "tensorboard", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd"}
+HELPERS = {"gcsfuse", "tensorboard", "tail", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd"}
 
 
 def become_reaper() -> None:
@@ -62,15 +68,13 @@ def await_leftovers() -> int:
     failure = 0
     while leftovers():
         pid, status = reap(os.WNOHANG)
-        stopped_by_the_script = status > 128 and time.monotonic() < returned_at + TOGETHER
+        stopped_by_the_script = time.monotonic() < returned_at + SECONDS_TO_DIE.get(status, 0)
         if status and not stopped_by_the_script:
             failure, failed_at = status, time.monotonic()
+            note(f"a process that the startup script left running exited with status {status}")
         if not pid:
             signal.sigtimedwait([signal.SIGCHLD], 5)
-    if not failure or time.monotonic() > failed_at + TOGETHER:
-        return 0
-    note(f"a process that the startup script left running exited with status {failure}")
-    return failure
+    return failure if time.monotonic() <= failed_at + TOGETHER else 0
 
 
 def note(text: str) -> None:
