@@ -1,6 +1,9 @@
 """Secrets stay hidden however a job prints them, and numbers stay whole."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -43,6 +46,27 @@ def test_what_holds_no_secret_is_unchanged(pieces, data):
 @pytest.mark.parametrize("shape", ["\x1b]8;;https://{}@host\x07link", "\x1b[{}"])
 def test_a_secret_inside_an_escape_sequence_is_masked(shape):
     assert streamed(shape.format(TOKEN).encode(), [4]) == shape.format("***").encode()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'set -x; : "$TOK"',
+        "export -p | grep TOK",
+        "show 'repr(s)'",
+        "show 'json.dumps(s, ensure_ascii=False)'",
+        "show 'parse.quote(s)'",
+        "show 'parse.urlencode({1: s})'",
+    ],
+)
+def test_a_secret_is_masked_as_shells_and_python_quote_it(script):
+    secret = "marker'\"ö /+$\\marker"
+    start = "import json, os; from urllib import parse; s = os.environ['TOK']"
+    show = f'show() {{ "{sys.executable}" -c "{start}; print($1)"; }}'
+    env = {"TOK": secret, "PATH": os.defpath, "LC_ALL": "C.UTF-8"}
+    command = ["bash", "-c", f"exec 2>&1; {show}; {script}"]
+    masked = Masker(spellings([secret])).whole(subprocess.check_output(command, env=env))
+    assert (b"***" in masked, b"marker" in masked) == (True, False), masked
 
 
 def test_what_is_held_back_is_bounded():

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from tpuflow.remote.agent.protocol import MB
 
@@ -31,10 +31,24 @@ def spellings(secrets: Iterable[str]) -> list[bytes]:
     forms = set()
     for secret in map(str.strip, secrets):
         if secret and not _TOO_COMMON.fullmatch(secret):
-            forms |= {secret, json.dumps(secret)[1:-1], quote(os.fsencode(secret), safe="")}
+            forms |= {secret, *_escaped(secret)}
             lines = map(str.strip, secret.splitlines())
             forms |= {line for line in lines if len(line) >= SHORTEST_LINE}
     return sorted(map(os.fsencode, forms), key=len, reverse=True)
+
+
+def _escaped(secret: str) -> set[str]:
+    raw = os.fsencode(secret)
+    return {
+        json.dumps(secret)[1:-1],
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+        repr(secret)[1:-1],
+        quote(raw),
+        quote(raw, safe=""),
+        quote_plus(raw),
+        secret.replace("'", "'\\''"),  # `set -x`
+        re.sub(r'["$`\\]', r"\\\g<0>", secret),  # `export -p`
+    }
 
 
 def warnings_about(secrets: Mapping[str, str]) -> list[str]:
