@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,23 @@ def test_closed_standard_streams_change_nothing(terminal):
     terminal.write(run="echo hello")
     run = terminal.start(before=["bash", "-c", 'exec "$@" <&- >&- 2>&-', "-"])
     assert (run.wait(PATIENCE), terminal.outcomes(), terminal.left()) == (0, ["passed"], [])
+
+
+def test_a_full_disk_under_the_output_is_one_line_after_the_release(terminal):
+    terminal.write(run="true")
+    with Path("/dev/full").open("w") as full:
+        run = terminal.start(stdout=full, stderr=subprocess.PIPE)
+    last = run.communicate(timeout=PATIENCE)[1].splitlines()[-1]
+    assert last == "error: The output could not be written: No space left on device."
+    assert (run.returncode, terminal.outcomes(), terminal.left()) == (1, ["passed"], [])
+
+
+def test_a_terminal_that_lacks_a_character_still_shows_the_result(terminal, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    terminal.write(run="echo ✓; exit 1")
+    run = terminal.start(stderr=subprocess.DEVNULL)
+    code, said = end_of(run)
+    assert (code, "t0: failed" in said, "\\u2713" in said) == (1, True, True), said
 
 
 def test_under_nohup_a_hangup_leaves_the_job_alone(terminal):

@@ -1,6 +1,7 @@
 """What becomes of a command's pipes and terminal must not decide what becomes of its TPUs."""
 
 import errno
+import io
 import os
 import queue
 import signal
@@ -9,8 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 import typer
+
+from tpuflow.core.errors import TpuflowError
 
 #: A closed pipe, and a closed terminal.
 NOBODY_READS = (errno.EPIPE, errno.EIO)
@@ -26,6 +30,8 @@ def prepare_standard_streams() -> None:
             os.fstat(number)
         except OSError:  # A socket or a database would get its number, and with it our output.
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A job's output may have any character.
 
 
 def echo(text: str, *, err: bool = False) -> None:
@@ -34,11 +40,16 @@ def echo(text: str, *, err: bool = False) -> None:
         typer.echo(text, err=err)
     except OSError as error:
         if error.errno in NOBODY_READS:
-            # Python flushes once more at exit, and would change the exit code.
-            with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-                os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
+            _discard(sys.stderr if err else sys.stdout)
         elif not err:
-            raise
+            _discard(sys.stdout)
+            raise TpuflowError(f"The output could not be written: {error.strerror}.") from None
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes once more at exit, and would change the exit code."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def stop_signals() -> list[int]:
