@@ -164,6 +164,20 @@ def test_a_second_ctrl_c_stores_the_result_as_leaked_and_the_next_run_settles_it
     assert [result.leaked for result in terminal.results()] == [False, False]
 
 
+@pytest.mark.parametrize("hangs", [False, True], ids=["ignores SIGTERM", "worker hangs"])
+def test_a_second_ctrl_c_deletes_a_tpu_whose_job_has_not_stopped(terminal, hangs):
+    terminal.write(run=f"trap '' TERM; {GATED}")
+    run = terminal.start_job()
+    if hangs:
+        terminal.control.ssh(terminal.left()[0], "hang")
+    run.send_signal(signal.SIGINT)
+    read_until(run, "Stopping")
+    run.send_signal(signal.SIGINT)
+    code, said = end_of(run)
+    assert (code, terminal.outcomes()) == (130, ["cancelled"]), said
+    wait_until(lambda: not terminal.left(), "the TPU to go", PATIENCE)
+
+
 def test_ctrl_c_lets_go_of_a_tpu_that_is_kept_after_a_failure(terminal):
     terminal.write(run="exit 1", keep_on_failure="1h")
     run = terminal.start()

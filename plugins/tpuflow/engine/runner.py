@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
-from tpuflow.core.journal import Ended, Journal, Leaked, Released
-from tpuflow.core.lifecycle import Goal
+from tpuflow.core.journal import Ended, Journal, Leaked, Released, StepStopped
+from tpuflow.core.lifecycle import Goal, decide
+from tpuflow.core.lifecycle.actions import Record
+from tpuflow.core.observation import Observation
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
@@ -14,6 +17,9 @@ from tpuflow.engine.run_records import RunRecords
 from tpuflow.engine.trouble import describe
 from tpuflow.engine.world import World
 from tpuflow.results.conclude import conclude
+
+#: For a delete call that had not gone out when the user left.
+LAST_CALL_SECONDS = 10
 
 
 async def run_test(
@@ -37,6 +43,9 @@ async def run_test(
             if stop.is_set() or not lease.progress.closed:
                 await _until(leave or asyncio.Event(), partial(_release, lease, at_once=True))
         if not lease.progress.closed:
+            with suppress(Exception):
+                await asyncio.wait_for(_delete_without_the_workers(lease), LAST_CALL_SECONDS)
+        if not lease.progress.closed:
             await _report_leak(lease, "the command was interrupted")
     result = await asyncio.to_thread(conclude, world.settings, plan, lease.journal)
     if isinstance(lease.progress.closed, Released):
@@ -59,6 +68,21 @@ async def _release(lease: Lease, *, at_once: bool) -> None:
         await lease.reach(Goal.RELEASED)
     except Exception as error:
         await _report_leak(lease, describe(error))
+
+
+async def _delete_without_the_workers(lease: Lease) -> None:
+    """A job's grace period, or a worker that hangs, must not hold the delete call back."""
+    progress, hold = lease.progress, lease.progress.hold
+    if not hold or lease.plan.places[hold.place].borrowed or progress.tried_to_delete:
+        return
+    if not progress.ended:  # The outcome follows from the journal alone.
+        ending = decide(lease.situation(Goal.RELEASED, Observation()))
+        assert isinstance(ending, Record)
+        await lease.record(ending.event)
+    if progress.run and not progress.run.stopped:
+        message = f"not waiting for {progress.run.step.name} to stop"
+        await lease.record(StepStopped(at=lease.world.now(), message=message))
+    await lease.advance(Goal.RELEASED)
 
 
 async def _report_leak(lease: Lease, why: str) -> None:
