@@ -42,8 +42,9 @@ async def test_it_is_an_error_that_names_each_place_when_all_refuse(bench):
     assert [zone in result.reason for zone in TWO_ZONES["zones"]] == [True, True]
 
 
-async def test_a_job_that_exits_0_on_the_sigterm_of_a_preemption_runs_again(bench):
-    running = bench.start(lease := bench.lease(run=SAVES_ON_SIGTERM))
+@pytest.mark.parametrize("who", ["$PPID $$", "$$"], ids=["to all", "to the job alone"])
+async def test_a_job_that_exits_0_on_the_sigterm_of_a_preemption_runs_again(bench, who):
+    running = bench.start(lease := bench.lease(run=SAVES_ON_SIGTERM.replace("$PPID $$", who)))
     await until(lambda: any("not ended by a preemption" in line for line in bench.said))
     bench.control.preempt(lease.plan.name)
     result = await running

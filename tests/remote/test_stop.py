@@ -32,6 +32,20 @@ async def test_a_job_may_save_its_work_but_never_passes_when_stopped(site):
     assert (run.exit_code, run.tail) == (143, "up\n[tpuflow: stopping]\nsaved")
 
 
+@pytest.mark.parametrize(
+    ("script", "handles"),
+    [
+        ("sleep 0.1 | cat", False),
+        ("trap 'exit 0' TERM", True),
+        ("(trap 'exit 0' TERM; for _ in {1..20}; do echo step; sleep 0.05; done); true", True),
+    ],
+    ids=["no handler", "the script's", "a child's"],
+)
+async def test_the_exit_record_says_whether_the_job_handled_sigterm(site, script, handles):
+    (run,), _ = await complete(site.crew(), step(script))
+    assert (run.exit_code, run.handles_sigterm) == (0, handles)
+
+
 async def test_a_launch_that_comes_after_the_stop_starts_nothing(site):
     crew, what = site.crew(), step("touch ~/ran")
     assert await crew.stop("run", what) == ()

@@ -19,7 +19,8 @@ from tpuflow.core.progress import Progress
 from tpuflow.engine.sweeper import Sweeper
 from tpuflow.remote import without_key
 
-NOTICE_SECONDS = 30
+#: From the SIGTERM to the loss of power, by who gets the signal.
+NOTICE_SECONDS = {"all": 30, "job": 5}
 
 
 class History:
@@ -98,7 +99,7 @@ class History:
         if tpu is self.borrowed:
             self.referee.delay = math.inf
 
-    def preempt(self, shape, api_lag, notice):
+    def preempt(self, shape, api_lag, notice, signalled="all"):
         """`notice` is how the job exits on the SIGTERM, or None if none comes."""
         tpu = self.tpu
         if tpu is None or tpu.node is None:
@@ -107,9 +108,9 @@ class History:
         tpu.condemned = True
         if notice is not None and tpu.powered:
             for machine in tpu.machines:
-                machine.end_all(self.clock.now(), notice, signalled=True)
-            self.clock.call_later(NOTICE_SECONDS, tpu.power_off)
-            api_lag += NOTICE_SECONDS
+                machine.end_all(self.clock.now(), notice, signalled)
+            self.clock.call_later(NOTICE_SECONDS[signalled], tpu.power_off)
+            api_lag += NOTICE_SECONDS[signalled]
         else:
             tpu.power_off()
         steps = PREEMPTIONS[shape if tpu.queued or shape == "vanish" else "node_only"]

@@ -35,7 +35,13 @@ TRAPS = [
 ]
 # Each fault is a method of `History`, with its weight and the arguments to choose from.
 ON_THE_TPU = {
-    "preempt": (5, [*product(PREEMPTIONS, (0, 45), (None, None, 143, 0, 1))]),
+    "preempt": (
+        5,
+        [
+            *product(PREEMPTIONS, (0, 45), (None, None, 143, 0, 1)),
+            *product(PREEMPTIONS, (0, 45), (0,), ("job",)),
+        ],
+    ),
     "maintenance": (2, [*product(SPELLS, BOTH)]),
     "reboot_a_worker": (1, [(30,), (5 * MINUTE,)]),
     "silence": (2, [*product(SPELLS, BOTH)]),

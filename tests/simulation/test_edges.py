@@ -85,10 +85,12 @@ def test_a_tpu_that_lets_nobody_in_gives_way_to_the_next_place(begun):
     assert (progress.ended.outcome, zones_asked(progress)) == ("passed", [*ZONES])
 
 
-@pytest.mark.parametrize("exit_code", [0, 1, 143])
-def test_a_job_that_exits_on_a_preemptions_notice_neither_passes_nor_fails(working, exit_code):
+@pytest.mark.parametrize(("code", "signalled"), [(0, "all"), (1, "all"), (143, "all"), (0, "job")])
+def test_a_job_that_exits_on_a_preemptions_notice_neither_passes_nor_fails(
+    working, code, signalled
+):
     history = working()
-    history.preempt("default", api_lag=45, notice=exit_code)
+    history.preempt("default", api_lag=45, notice=code, signalled=signalled)
     history.die(downtime=0, after_steps=None)  # So that it looks while the workers still answer.
     progress = history.finish()
     assert (progress.ended.outcome, progress.preemptions) == ("passed", 1)

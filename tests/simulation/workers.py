@@ -21,10 +21,10 @@ class Process:
     #: The job itself is to blame for a bad end.
     own_fault: bool = False
     quiet_since: float = math.inf
-    #: The VM's shutdown ended it, whatever its exit code says.
-    signalled: bool = False
+    #: Who got the preemption's SIGTERM that ended it, whatever its exit code: "all" or "job".
+    signalled: str | None = None
 
-    def end(self, at, code, signalled=False):
+    def end(self, at, code, signalled=None):
         if at < self.ends_at:
             self.ends_at, self.code, self.own_fault, self.signalled = at, code, False, signalled
 
@@ -34,7 +34,12 @@ class Process:
         if self.code is None:
             return RunView(RunState.VANISHED)
         return RunView(
-            RunState.EXITED, self.code, self.ends_at, now - self.ends_at, signalled=self.signalled
+            RunState.EXITED,
+            self.code,
+            self.ends_at,
+            now - self.ends_at,
+            signalled=self.signalled == "all",
+            handles_sigterm=bool(self.signalled) and self.code != 143,
         )
 
 
@@ -71,7 +76,7 @@ class Machine:
     locked_by_generation: int | None = None
     rival_until: float = 0
 
-    def end_all(self, at, code, signalled=False):
+    def end_all(self, at, code, signalled=None):
         for process in self.runs.values():
             process.end(at, code, signalled)
 

@@ -102,6 +102,8 @@ class RunView:
     disk_full: bool = False
     #: Its supervisor got SIGTERM or SIGHUP, as every process does when a VM shuts down.
     signalled: bool = False
+    #: One of its processes had a handler for SIGTERM.
+    handles_sigterm: bool = False
 
     @property
     def succeeded(self) -> bool:

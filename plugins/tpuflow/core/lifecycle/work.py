@@ -16,8 +16,8 @@ from tpuflow.core.steps import Step
 SHUTDOWN_EXIT_CODES = {143, 129}
 LONGEST_WAIT_FOR_THE_API = 15 * MINUTE
 FEWEST_TRIES_TO_COLLECT = 3
-#: How long a babysat job's workers must outlive it: 1% of its time, within these bounds. The
-#: longest is the notice that Google gives a process before maintenance.
+#: How long workers must outlive a job that may have had a SIGTERM of its own. A babysat job gets 1%
+#: of its time, up to the notice that Google gives a process before maintenance.
 SHORTEST_WAIT_AFTER_A_JOB, LONGEST_WAIT_AFTER_A_JOB = 10, 5 * MINUTE
 
 
@@ -90,7 +90,10 @@ def _await_shutdown(s: Situation, run: Run, views: Sequence[WorkerView]) -> Acti
     since_the_end = min(view.run.quiet_for for view in views)
     warned = any(view.run.signalled for view in views) or s.tpu.phase is Phase.UNSETTLED
     wait = s.budgets.evidence if warned else 0
-    if s.plan.watch:  # The signal may have gone to the job alone, where we cannot see it.
+    # The signal may have gone to the job alone, where we cannot see it.
+    if any(view.run.handles_sigterm for view in views):
+        wait = max(wait, SHORTEST_WAIT_AFTER_A_JOB)
+    if s.plan.watch:
         lasted = s.now - since_the_end - run.started_at
         wait = max(wait, SHORTEST_WAIT_AFTER_A_JOB, min(lasted / 100, LONGEST_WAIT_AFTER_A_JOB))
     if run.step.kind == "work" and since_the_end < wait:

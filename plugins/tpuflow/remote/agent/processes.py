@@ -47,6 +47,12 @@ def find(pid: int) -> Process | None:
     return Process(pid, parent=int(fields[1]), started=int(fields[19]))
 
 
+def handles(pid: int, number: int) -> bool:
+    """Whether the process has a handler for this signal."""
+    fields = stat(pid)
+    return bool(fields and int(fields[31]) & (1 << (number - 1)))
+
+
 def everyone() -> list[Process]:
     found = (find(int(entry.name)) for entry in os.scandir("/proc") if entry.name.isdigit())
     return [process for process in found if process]

@@ -63,7 +63,7 @@ class Run:
             end = state["log_size"]
             tail = forwarding.tail(self.log, end) if state["exit_code"] else ""
             fields = {key: state[key] for key in ("exit_code", "ended_at", "disk_full")}
-            fields["signalled"] = state.get("signalled", False)
+            fields.update({key: state.get(key, False) for key in ("signalled", "handles_sigterm")})
             quiet_for = max(0, time.time() - state["ended_at"])
             return {"state": "exited", "tail": tail, "quiet_for": quiet_for, **fields}, end
         if not supervisor:

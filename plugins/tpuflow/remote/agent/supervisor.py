@@ -18,6 +18,7 @@ from tpuflow.remote.agent.logs import LogWriter
 from tpuflow.remote.agent.masking import Masker, spellings, warnings_about
 from tpuflow.remote.agent.protocol import MB, Limits
 from tpuflow.remote.agent.runs import STOPPED, Run
+from tpuflow.remote.agent.sigterm import SigtermHandlers
 from tpuflow.remote.agent.tracing import Tracer
 
 STOP_SIGNAL = signal.SIGUSR1
@@ -48,6 +49,8 @@ class Supervisor:
         self._childless = True
         self._stop_asked = False
         self._signalled = False
+        self._handlers = SigtermHandlers(self._members)
+        self._script: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         processes.detach(
@@ -99,7 +102,7 @@ class Supervisor:
 
     def _run_script(self) -> tuple[int, bool]:
         """Return its exit code, and whether it had to be stopped."""
-        script = self._spawn("script")
+        script = self._script = self._spawn("script")
         if script is None:
             return CANNOT_RUN, False
         limit = self._spec["kill_after"]
@@ -108,7 +111,7 @@ class Supervisor:
         def is_over() -> bool:
             return script.returncode is not None or self._stop_asked or time.monotonic() > deadline
 
-        while not self._wait(is_over, 1):
+        while not self._wait(is_over, min(self._handlers.pause, 1)):
             if self._tracer:
                 self._tracer.tick()
         if self._tracer:
@@ -155,6 +158,7 @@ class Supervisor:
             disk_full=full,
             masked=masked,
             signalled=self._signalled,
+            handles_sigterm=self._handlers.found,
             log_size=self._log.size,
         )
 
@@ -235,6 +239,8 @@ class Supervisor:
             self._log.write(self._masker.flush())
 
     def _reap(self) -> None:
+        if self._script and self._script.returncode is None:
+            self._handlers.look(self._script.pid)
         self._childless = True
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
