@@ -60,6 +60,17 @@ def test_repeats_of_one_load_are_one_series(tmp_path):
     assert ttfts(read_all(tmp_path, repeats)) == [({}, 1)]
 
 
+@pytest.mark.parametrize("ttft", [(20, 90, 9000), (9000, 20, 90, 30, 40, 50)])
+def test_each_report_is_held_to_the_bound_though_none_says_what_differs(tmp_path, settings, ttft):
+    metrics = {"median_ttft_ms": {"max": 1000}}
+    files = {f"output/r{n}.json": serve(median_ttft_ms=value) for n, value in enumerate(ttft)}
+    reports = [Report(format="vllm-serve", path="r*.json")]
+    found = read(tmp_path, files, reports=reports, **metrics).measurements
+    result = run_night(settings, 0, list(found), metrics=metrics)
+    assert result.outcome == "regressed"
+    assert result.reason.startswith("median_ttft_ms is 9000 ms, above the maximum")
+
+
 def test_latency_reports_are_told_apart_by_their_files(tmp_path):
     found = read_all(tmp_path, [json.dumps({"avg_latency": n}) for n in (1, 9)], "vllm-latency")
     assert [(m.dimensions["file"], m.value) for m in found] == [("r0.json", 1), ("r1.json", 9)]

@@ -14,7 +14,7 @@ from tpuflow.core.metrics import Measurement, Metric, Readings
 from tpuflow.core.steps import Report, Step
 from tpuflow.results.files import MAX_TEXT, as_number, as_text, json_objects, load_text
 from tpuflow.results.reports import hints, read_report
-from tpuflow.results.rules import combined, middle, rule_for, told_apart
+from tpuflow.results.rules import combined, middle, rule_for, told_apart, within_bounds
 
 # Readings travel in the journal, so their size is bounded.
 MAX_MEASUREMENTS = 1000
@@ -227,11 +227,14 @@ class _Reader:
     def _combined(self, key: tuple[str, Dimensions]) -> Measurement:
         name, dimensions = key
         found = self._described.get(key) or Measurement(name=name, value=0)
-        by_worker = [
-            found.model_copy(update={"dimensions": dict(dimensions), **sample.summary()})
-            for sample in self._samples[key].values()
-        ]
-        return combined(by_worker, rule_for(found, self._declared))
+        found = found.model_copy(update={"dimensions": dict(dimensions)})
+        rule, samples = rule_for(found, self._declared), self._samples[key].values()
+        summaries = [sample.summary() for sample in samples]
+        if key in self._described:
+            # A report is a whole benchmark, and may differ from its repeats in what it omits.
+            reported = (value for sample in samples for value in sample.values)
+            summaries += [{"value": value} for value in reported if not within_bounds(value, rule)]
+        return combined([found.model_copy(update=summary) for summary in summaries], rule)
 
 
 def _named(workers: list[str]) -> str:
