@@ -157,6 +157,7 @@ def test_a_second_import_adds_its_metric(settings, results, history):
         ({"test": "my test"}, "has the test 'my test'"),
         ({"dag": "a/b"}, "has the dag"),
         ({"accelerator": "v6e8"}, "not an accelerator type"),
+        ({"accelerator": "v9z-8"}, "not an accelerator type"),
         ({"slices": 0}, "slices"),
         ({"run": "first", "date": "2026-03-02", "metric": "m"}, "a name of its own"),
     ],
@@ -171,6 +172,35 @@ def test_what_no_test_could_have_stored_is_not_imported(results, history, cells,
     with pytest.raises(BadInput, match=f"line 3: .*{words}"):
         results("import", history, *NAMES)
     assert results("list", "--json") == []
+
+
+def test_a_night_that_has_begun_nowhere_is_not_imported(results, history):
+    # The margin keeps this true while the test runs.
+    first = (datetime.now(UTC) + timedelta(hours=14, minutes=10)).date() + timedelta(days=1)
+    history.write_text(f"date,value\n{first},1\n")
+    with pytest.raises(BadInput, match="in the future"):
+        results("import", history, *NAMES)
+
+
+def test_importing_again_without_a_direction_keeps_the_regression(settings, results, history):
+    names = ("--dag", "d", "--test", "t", "--metric", "m", "--accelerator", "v6e-8")
+    rows = (f"{night(number)},{value}\n" for number, value in enumerate([*STEADY, 80]))
+    history.write_text("date,value\n" + "".join(rows))
+    results("import", history, *names, "--better", "higher")
+    before = results("list", "--json")
+    assert "Imported 0 runs." in results("import", history, *names)
+    assert results("list", "--json") == before
+    assert before[0]["outcome"] == "regressed"
+
+
+@pytest.mark.parametrize("name", ["all.csv", "all.jsonl"])
+def test_an_export_of_an_unlisted_accelerator_can_be_imported(settings, results, tmp_path, name):
+    stored = run_night(settings, 0, 1)
+    results("export", "-o", path := tmp_path / name)
+    text = path.read_text().replace(stored.accelerator, "v9z-8").replace(stored.test, "other")
+    path.write_text(text)
+    results("import", path)
+    assert [r["accelerator"] for r in results("list", "--test", "other", "--json")] == ["v9z-8"]
 
 
 def test_json_lines_are_checked_like_rows(settings, results, tmp_path):
@@ -207,6 +237,26 @@ def test_an_export_is_replayed_as_it_was_judged(settings, results, tmp_path):
         results(*replay)
     rows = results(*replay, "--metric", "speed")
     assert ([row["value"] for row in rows], rows[-1]["verdict"]) == ([*STEADY, 80], "regressed")
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [
+        ("time\n41000\n40100\n42000\n", "time"),
+        ("outcome,value\nsuccess,41000\nfailed,1\nOK,40100\npassed,42000\n", "value"),
+    ],
+)
+def test_replay_keeps_the_rows_and_order_of_another_tools_file(results, history, text, column):
+    history.write_text(text)
+    rows = results("replay", history, "--column", column, "--better", "lower", "--json")
+    assert [row["value"] for row in rows] == [41000, 40100, 42000]
+
+
+def test_replay_of_json_lines_asks_for_csv(settings, results, tmp_path):
+    run_night(settings, 0, 1)
+    results("export", "-o", tmp_path / "all.jsonl")
+    with pytest.raises(BadInput, match="--format csv"):
+        results("replay", tmp_path / "all.jsonl", "--better", "lower")
 
 
 def test_the_cost_of_an_export_can_be_summed(settings, results):

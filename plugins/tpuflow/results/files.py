@@ -12,6 +12,7 @@ from tpuflow.text import decode
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TEXT = 200
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tpuflow.core.accelerators import parse_accelerator
+from tpuflow.core.accelerators import find_accelerator, parse_accelerator
 from tpuflow.core.errors import BadInput
 from tpuflow.core.journal import Journal
 from tpuflow.core.metrics import Measurement, Metric
@@ -19,7 +19,7 @@ from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
 from tpuflow.results.conclude import compare
-from tpuflow.results.files import MAX_TEXT, as_text, json_objects, read_text
+from tpuflow.results.files import JSON_SUFFIXES, MAX_TEXT, as_text, json_objects, read_text
 from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.results.spool import Entry
 from tpuflow.store.database import Store
@@ -32,6 +32,7 @@ _OPTIONAL = ("run", "outcome", "slices", "unit", "better", "realm", "excluded")
 _OBJECTS = ("dimensions", "conditions", "versions", "overrides")
 #: Airflow's rule for the ids of DAGs and tasks. A suite's own rule is narrower.
 _NAME = re.compile(r"\w[\w.-]{0,249}")
+_UNLISTED = re.compile(r"[a-z][a-z0-9-]{0,40}-\d{1,6}")
 MAX_SLICES = 10_000
 
 
@@ -45,7 +46,7 @@ class CsvOptions:
 
 def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int]:
     """Check the whole file, then store it. Returns how many runs were stored and left alone."""
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    is_json = path.suffix.lower() in JSON_SUFFIXES
     results = _from_jsonl(path, store.realm) if is_json else _from_csv(path, store.realm, options)
     ordered = sorted(results, key=lambda result: (result.night, result.started_at))
     changed: dict[str, Result] = {}
@@ -85,19 +86,22 @@ def _unjudged(metric: MetricResult) -> MetricResult:
 def _merged(known: Result, new: Result) -> Result:
     """One run with the metrics of both. Where both have one, the new value holds."""
     for field in ("night", "accelerator", "slices", "overrides"):
-        if (old := getattr(known, field)) != (other := getattr(new, field)):
+        if (own := getattr(known, field)) != (other := getattr(new, field)):
             raise BadInput(
-                f"gives the run {new.run!r} of {new.test} the {field} {other}, but it has {old}. "
+                f"gives the run {new.run!r} of {new.test} the {field} {other}, but it has {own}. "
                 "Give each run a name of its own in the column 'run'."
             )
     metrics = {metric.label: metric for metric in known.metrics}
     for metric in new.metrics:
-        if metrics.get(metric.label, metric).conditions != metric.conditions:
+        old = metrics.get(metric.label, metric)
+        if old.conditions != metric.conditions:
             raise BadInput(
                 f"has {metric.label!r} under other conditions than the run {new.run!r} has. "
                 "Give each run a name of its own in the column 'run'."
             )
-        metrics[metric.label] = metric
+        # A file that does not give them says nothing against them.
+        kept = {"unit": metric.unit or old.unit, "better": metric.better or old.better}
+        metrics[metric.label] = metric.model_copy(update=kept)
     return known.model_copy(
         update={
             "metrics": tuple(metrics.values()),
@@ -107,12 +111,12 @@ def _merged(known: Result, new: Result) -> Result:
     )
 
 
-def _checked(result: Result) -> Result:
+def _checked(result: Result, *, is_export: bool) -> Result:
     """Refuse what no test could have stored, and spell the accelerator as tests do."""
-    tomorrow = datetime.now(UTC) + timedelta(days=1)  # It is that already in the far east.
-    if not date(1970, 1, 1) <= result.night <= tomorrow.date():
+    far_east = datetime.now(UTC) + timedelta(hours=14)  # No clock is further ahead.
+    if not date(1970, 1, 1) <= result.night <= far_east.date():
         raise BadInput(f"is dated {result.night}, which is in the future or before 1970.")
-    latest = (tomorrow + timedelta(days=1)).timestamp()
+    latest = (far_east + timedelta(days=1)).timestamp()
     if not all(0 <= moment <= latest for moment in (result.started_at, result.ended_at)):
         raise BadInput("has a start or an end that is in the future or before 1970.")
     for kind, name in (("dag", result.dag), ("test", result.test)):
@@ -126,11 +130,13 @@ def _checked(result: Result) -> Result:
         raise BadInput(f"has a metric name that is empty or over {MAX_TEXT} characters.")
     if any(text != as_text(text) for text in (result.run, *(m.label for m in result.metrics))):
         raise BadInput("has a control character in the name of its run or of a metric.")
-    accelerator = result.accelerator and _accelerator(result.accelerator)
+    accelerator = result.accelerator and _accelerator(result.accelerator, is_export=is_export)
     return result.model_copy(update={"accelerator": accelerator})
 
 
-def _accelerator(text: str) -> str:
+def _accelerator(text: str, *, is_export: bool) -> str:
+    if is_export and _UNLISTED.fullmatch(text) and not find_accelerator(text):
+        return text  # A test with `allow_unlisted` has run on it.
     try:
         return parse_accelerator(text).name
     except BadInput as error:
@@ -165,8 +171,9 @@ def _from_jsonl(path: Path, realm: str) -> Iterator[Result]:
     try:
         for line, fields in json_objects(read_text(path)):
             try:
-                _check_realm(fields.pop("realm", None), realm)
-                yield _identified(_checked(Result.model_validate(fields)), realm)
+                _check_realm(stated := fields.pop("realm", None), realm)
+                result = _checked(Result.model_validate(fields), is_export=bool(stated))
+                yield _identified(result, realm)
             except ValidationError as error:
                 raise BadInput(f"line {line} {_explained(error)}") from None
             except BadInput as error:
@@ -192,7 +199,8 @@ def _from_csv(path: Path, realm: str, options: CsvOptions) -> Iterator[Result]:
                 metric.label,
             )
             repeats[key] += 1
-            result = _identified(_checked(_result(cells, repeats[key], metric)), realm)
+            result = _checked(_result(cells, repeats[key], metric), is_export=bool(cells["realm"]))
+            result = _identified(result, realm)
             known = runs.setdefault(result.id, result)
             if any(m.label == metric.label and m != metric for m in known.metrics):
                 raise BadInput(f"gives the run {result.run!r} two values for {metric.label!r}.")
@@ -246,7 +254,7 @@ def _metric(cells: dict[str, Any]) -> MetricResult:
 
 
 def _hardware(cells: dict[str, Any]) -> tuple[str, Any]:
-    return _accelerator(cells["accelerator"]), cells["slices"] or 1
+    return _accelerator(cells["accelerator"], is_export=bool(cells["realm"])), cells["slices"] or 1
 
 
 def _result(cells: dict[str, Any], repeat: int, metric: MetricResult) -> Result:

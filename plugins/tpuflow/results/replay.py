@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.metrics import Metric
+from tpuflow.core.outcomes import Outcome
 from tpuflow.results.detector import Detector
+from tpuflow.results.files import JSON_SUFFIXES
 from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.store.nights import IMPORT, one_a_night, source_of
 from tpuflow.store.runs import MEASURED
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 #: Rows that differ in one of these columns are not compared.
 _SERIES = ("dag", "test", "accelerator", "slices", "dimensions", "unit", "conditions")
+#: Another tool's word for an outcome, such as `success`, leaves no row out.
+_UNMEASURED = frozenset(Outcome) - set(MEASURED)
 
 
 class _Row(NamedTuple):
@@ -38,9 +42,11 @@ def replay(
 
     Indexes count from 0 within a series, oldest first. `only` chooses rows by their cells.
     """
+    if path.suffix.lower() in JSON_SUFFIXES:
+        raise BadInput(f"{path} is JSON, and replay reads CSV. Export with --format csv.")
     column = column.strip().lower()
     sheet = read_sheet(path, column)
-    values, moments = sheet.numbers(column, decimal), _moments(sheet, dates)
+    values, moments = sheet.numbers(column, decimal), _moments(sheet, column, dates)
     found = _series(sheet, moments, only or {})
     rows = []
     for label, numbers in found.items():
@@ -56,15 +62,17 @@ def replay(
     return rows
 
 
-def _moments(sheet: Sheet, order: DateOrder | None) -> list[datetime | None]:
+def _moments(sheet: Sheet, judged: str, order: DateOrder | None) -> list[datetime | None]:
+    # A judged column called `time` holds durations, which can look like a spreadsheet's dates.
+    if sheet.date_column is None or sheet.date_column == judged:
+        return [None] * len(sheet.rows)
     try:
-        if sheet.date_column and None not in (moments := sheet.moments(sheet.date_column, order)):
+        if None not in (moments := sheet.moments(sheet.date_column, order)):
             return moments
         trouble = "Some rows have no date."
     except BadInput as error:
         trouble = str(error)
-    if sheet.date_column:
-        log.warning("%s The rows are judged in the order of the file.", trouble)
+    log.warning("%s The rows are judged in the order of the file.", trouble)
     return [None] * len(sheet.rows)
 
 
@@ -77,7 +85,7 @@ def _series(
     rows = [
         row
         for row in oldest_first(moments)
-        if cells["outcome"][row].lower() in ("", *MEASURED)
+        if cells["outcome"][row].lower() not in _UNMEASURED
         and not (cells["overrides"][row] or cells["excluded"][row])
         and (cells["metric"][row] or "metric" not in sheet.columns)
     ]
