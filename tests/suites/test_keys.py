@@ -168,3 +168,15 @@ def test_a_time_is_suggested_only_if_it_is_the_same(refusal, field, meant):
     message = refusal(f"name: s\n{field}\n{TEST}")
     assert message.startswith("2: ")
     assert message.partition("Did you mean ")[2] == (f"{meant!r}?" if meant else "")
+
+
+@pytest.mark.parametrize(
+    ("fields", "ending"),
+    [
+        ("tpu:\n    zones: us-east5-a, us-east5-b", "Did you mean [us-east5-a, us-east5-b]?"),
+        ("tpu: {zones: [us-east5-a us-east5-b]}", "Did you mean [us-east5-a, us-east5-b]?"),
+        ("matrix:\n    accelerator: v6e-4, v6e-8", "is not an accelerator type."),
+    ],
+)
+def test_no_hint_drops_one_of_several_values(refusal, fields, ending):
+    assert refusal(f"- name: a\n  {fields}\n").endswith(ending)

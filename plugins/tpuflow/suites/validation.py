@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from tpuflow.core.errors import nearest
 from tpuflow.suites.keys import check_keys
-from tpuflow.suites.tree import Map, Problem, locate, plain
+from tpuflow.suites.tree import Location, Map, Problem, locate, plain
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -44,7 +44,7 @@ def validate(
 def _cause(error: ErrorDetails) -> str:
     kind, context = error["type"], error.get("ctx", {})
     if kind == "value_error":
-        return str(context["error"])
+        return _without_dropping(str(context["error"]), str(error["input"]), error["loc"])
     if kind in ("dict_type", "model_type") and re.match(r"\w+:\S", str(error["input"])):
         return "must be a map. YAML needs a space after a key's colon."
     if kind == "dict_type":
@@ -55,6 +55,14 @@ def _cause(error: ErrorDetails) -> str:
     if kind == "string_pattern_mismatch":
         return _pattern_cause(str(error["input"]), context["pattern"])
     return _CAUSES.get(kind) or re.sub(r"^\w+ should", "must", error["msg"]) + "."
+
+
+def _without_dropping(cause: str, text: str, location: Location) -> str:
+    """For `a, b` outside brackets, "Did you mean 'a'?" would have the user drop `b`."""
+    if not re.fullmatch(r"(\w+(-\w+)+[, ]+)+\w+(-\w+)+", text) or len(text) > 200:
+        return cause
+    cause, words = cause.partition(" Did you mean ")[0], re.split("[, ]+", text)
+    return f"{cause} Did you mean [{', '.join(words)}]?" if "zones" in location else cause
 
 
 def _map_example(field: str | int, written: Any) -> str:
