@@ -32,18 +32,21 @@ def test_what_airflow_would_refuse(refusal, head, message):
         (f"docker_args: [{'x' * LIMIT}]\n  image: a", "7: docker_args: has an argument over"),
         (f"vllm: {{model: m, server_args: [{'x' * LIMIT}]}}", "7: vllm.server_args: has an"),
         (f"metrics: {{{'m' * 201}: {{}}}}", "more than 200 characters"),
+        ("metrics: {'': {}}", "without a name"),
+        (f"reports: {{format: lm-eval, path: a, dimensions: {{n: {'x' * 201}}}}}", "over 200"),
         ("reports: {format: lm-eval, path: /tmp/r.json}", "7: reports.path: must name a file"),
         ("reports: {format: lm-eval, path: ../r.json}", "7: reports.path: must name a file"),
         ("reports: {format: lm-eval, path: ''}", "7: reports.path: must name a file"),
         ("reports: {format: lm-eval, path: $TPUFLOW_OUTPUT/r.json}", "Did you mean 'r.json'?"),
         ("reports: {format: lm-eval, path: r-$TPUFLOW_DATE.json}", "cannot hold a variable"),
         ("reports: {format: lm-eval, path: '**.json'}", "only as a whole part"),
+        ("reports: {format: lm-eval, path: 'r-{a,b}.json'}", "a shell's braces"),
         ("stall: {timeout: 1m, heartbeat: ckpt/*}", "7: stall.heartbeat: must name one file"),
         ("stall: {timeout: 1m, heartbeat: $TPUFLOW_OUPUT/a}", "Did you mean 'TPUFLOW_OUTPUT'?"),
         ("stall: {timeout: 1m, heartbeat: /tmp/a}\n  image: a", "is in the container"),
         ("stall: {timeout: 1m, heartbeat: $D/a}\n  image: a\n  env: {D: d}", "on the host"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_what_could_never_work_on_a_worker(refusal, fields, message):
     assert message in refusal(f"- name: a\n  {fields}\n")

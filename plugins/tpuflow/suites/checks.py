@@ -36,7 +36,11 @@ def faults_of(test: TestSpec) -> Faults:
     for index, report in enumerate(test.reports):
         if cause := _never_matches(report.path):
             yield ("reports", index, "path"), cause
+        if any(len(text) > MAX_METRIC_NAME for pair in report.dimensions.items() for text in pair):
+            yield ("reports", index, "dimensions"), f"has one of over {MAX_METRIC_NAME} characters."
     for name in test.metrics:
+        if not name:
+            yield ("metrics",), "has a metric without a name."
         if len(name) > MAX_METRIC_NAME:
             yield ("metrics", name), f"is a name of more than {MAX_METRIC_NAME} characters."
     if test.stall and test.stall.heartbeat and (cause := _never_seen(test.stall.heartbeat, test)):
@@ -79,6 +83,8 @@ def _never_matches(pattern: str) -> str:
         return "must name a file within TPUFLOW_OUTPUT: nothing else is collected."
     if re.search(r"\$\{?TPUFLOW_", pattern):
         return "cannot hold a variable. Write `*` in its place."
+    if re.search(r"\{.*(,|\.\.).*\}", pattern):
+        return "cannot hold a shell's braces. Write `*` in their place, or list each report."
     if any("**" in part and part != "**" for part in parts):
         return "can have `**` only as a whole part, as in '**/*.json'."
     return ""
