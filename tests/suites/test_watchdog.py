@@ -154,6 +154,9 @@ def test_a_key_that_the_script_reads_must_be_set(load):
         ("is_spot=true", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
         ("IS_SOPT=1", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
         ("PREEMPTIBLE=yes", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("SPOT_INSTANCE=true", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("TIER=spot", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
+        ("PROVISIONING_MODEL=SPOT", "IS_SPOT is 'false'. Did you mean IS_SPOT?"),
         ("INTERNAL_IP=false", "INTERNAL_IPS is 'true'. Did you mean INTERNAL_IPS?"),
         ("PROJECT=lab", "PROJECT_ID is not set. Did you mean PROJECT_ID?"),
         ("branch=dev", "BRANCH is 'main'. Did you mean BRANCH?"),
@@ -169,6 +172,7 @@ def test_a_near_miss_of_a_key_gets_a_warning(load, line, meant):
     [
         "SPOT=true\nIS_SPOT=$SPOT",
         "SPOT=0",
+        "SPOT=--spot\nIS_SPOT=true\nTIER=gold",
         "SPOT_PRICE=1\nHOTSPOT=true\nIS_TEST=true\nSTOP=1\nWANDB_PROJECT=x\nPROJECT_DIR=/x",
         "PYTHON_VERSION=3.11\nVERSION=2\nBATCH=8\nEXTERNAL_IPS_FILE=x\nBRANCH_POINT=9",
     ],

@@ -27,7 +27,7 @@ DEFAULTS = {
 _KEY_OF_FIELD = {"accelerator": "ACCEL_TYPE", "zones": "ZONE"}
 #: Other names for the keys that have a default, in capitals and without underscores.
 _OTHER_NAMES = {
-    "IS_SPOT": r"(IS|USE|TPU)?(SPOT|PREEMPTIBLE)(VM|TPU)?",
+    "IS_SPOT": r"(IS|USE|TPU)?(SPOT|PREEMPTIBLE)(VM|TPU|INSTANCE)?S?",
     "INTERNAL_IPS": r"(USE)?INTERNALIPS?",
     "RUNTIME_VERSION": r"(TPU)?RUNTIME(VERSION)?|TPU(SOFTWARE)?VERSION",
     "PROJECT_ID": r"(GCP|TPU)?PROJECT(ID)?",
@@ -38,6 +38,8 @@ _TRUTHS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "no", "n", "off", "0"), False),
 }
+#: As in `TIER=spot` or `PROVISIONING_MODEL=SPOT`, these ask for spot under any name.
+_SPOT_WORDS = frozenset({"spot", "--spot", "preemptible", "--preemptible"})
 _CREDENTIALS_IN_A_URL = re.compile(r"https?://[^/\s@]+@")
 
 
@@ -128,7 +130,9 @@ class _Keys:
         for key in _OTHER_NAMES:
             used = self.text(key)
             for name, value in self.written.items():
-                if name not in _KNOWN and _resembles(name, key) and _differs(value.text, used):
+                says_spot = key == "IS_SPOT" and value.text.strip().lower() in _SPOT_WORDS
+                is_meant = name not in _KNOWN and (says_spot or _resembles(name, key))
+                if is_meant and _differs("true" if says_spot else value.text, used):
                     state = f"{key} is {used!r}" if used else f"{key} is not set"
                     yield f"{self.path}: {name} has no effect, and {state}. Did you mean {key}?"
 
