@@ -104,3 +104,8 @@ def test_what_is_recorded_holds_no_secret(load, typed, recorded):
     environment = {"MINE": "mine", "GITHUB_TOKEN": "exported-value", "USE_TOKEN": "8"}
     found = Changes.parse([typed]).recorded(load(SCRIPT).tests, environment)
     assert found == {typed.partition("=")[0]: recorded}
+
+
+def test_null_drops_an_image_and_a_tier(changed):
+    test = Changes.parse(["image=null", "tier=null"]).apply(changed("image=a/b:1", "tier=spot"))
+    assert (test.image, test.tpu[0].tier) == (None, "on-demand")

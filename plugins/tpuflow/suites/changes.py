@@ -44,7 +44,7 @@ class Changes:
                 field, value = _split(assignment)
                 if typed.setdefault(field, value) != value:
                     raise Problem("is given twice. Put commas between a list's items.", field)
-            in_form = {key: text for key, text in typed.items() if key in Overrides.model_fields}
+            in_form = {key: text for key, text in typed.items() if _is_in_form(key, text)}
             validate(Overrides, adopt({key: text.strip() for key, text in in_form.items()}))
         except Problem as problem:
             in_our_syntax = re.sub(r"`([\w.]+): ", r"`\1=", str(problem))
@@ -60,7 +60,7 @@ class Changes:
             for field, text in self.typed.items():
                 if field.startswith("vllm.") and not test.vllm:
                     raise Problem("is for vLLM tests. Choose those with --test.", field)
-                if field not in Overrides.model_fields:
+                if not _is_in_form(field, text):
                     fields = set_field(fields, field, _value(field, text), None)
             return with_distinct_places(build_test(fields, Path(), None))
         except Problem as problem:
@@ -95,6 +95,11 @@ def _split(assignment: str) -> tuple[str, str]:
         # Most often a shell variable that is not set.
         raise Problem("has no value.", field)
     return field, text
+
+
+def _is_in_form(field: str, text: str) -> bool:
+    """The form has no `null`, and would look for an image of that name."""
+    return field in Overrides.model_fields and not (text == "null" and field in ("image", "tier"))
 
 
 def _value(field: str, text: str) -> Any:
