@@ -256,4 +256,5 @@ def _unknown(name: str) -> str:
 
 
 def _wrong(name: str, cause: str) -> str:
-    return f"The setting {name!r} (TPUFLOW_{name.upper()}) is wrong: {cause.removesuffix('.')}."
+    stop = "" if cause.endswith((".", "?")) else "."
+    return f"The setting {name!r} (TPUFLOW_{name.upper()}) is wrong: {cause}{stop}"

@@ -48,6 +48,7 @@ def test_a_mistake_in_the_file_is_refused_with_its_line(load, config, message):
     with pytest.raises(BadInput, match=r"config\.toml:2: ") as refused:
         load(config)
     assert message in str(refused.value)
+    assert not str(refused.value).endswith(("?.", ".."))
 
 
 @pytest.mark.parametrize(
