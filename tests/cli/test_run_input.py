@@ -155,3 +155,9 @@ def test_too_many_files_are_refused(refused, tmp_path):
     for number in range(10_001):
         (tmp_path / f"data/{number}").touch()
     assert "10,000 files" in refused(fields="files: data")
+
+
+@pytest.mark.parametrize("project", ["My Project", "projects/mine"])
+def test_what_is_no_projects_id_is_refused(refused, project):
+    tpu = f"tpu: {{accelerator: v6e-1, zones: us-east5-b, project: {project}}}"
+    assert f"{project!r} is not a project's id" in refused(fields=tpu)

@@ -1,5 +1,6 @@
 """From a spec to a plan. Everything that can be refused without the cloud is refused here."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from datetime import date
@@ -54,7 +55,11 @@ def places_of(spec: LeaseSpec, project: str | None) -> tuple[Place, ...]:
             "No Google Cloud project. Set TPUFLOW_PROJECT, or `project` on the TPU"
             " (in Airflow, the Google connection's project also serves)."
         )
-    return tuple(place for tpu in spec.tpu for place in tpu.places(project or ""))
+    places = tuple(place for tpu in spec.tpu for place in tpu.places(project or ""))
+    for place in places:
+        if not re.fullmatch(r"[\w.:-]+", place.project, re.ASCII):
+            raise BadInput(f"{place.project!r} is not a project's id, such as my-project-123.")
+    return places
 
 
 def _budgets(spec: LeaseSpec, job: Job | None) -> Budgets:
