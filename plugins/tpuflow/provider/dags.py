@@ -159,9 +159,9 @@ class _Builder:
     def _build(self, file: SuiteFile, **more: Any) -> DAG:
         arguments = {**self.dag_args, **more, "auto_register": False}
         if get_parsing_context().dag_id in (None, file.suite.name):  # A task needs only its own.
-            # The tasks of every test are alike to Airflow, and cost the most.
-            sample = file.suite.model_copy(update={"tests": ()})
-            _check_storable(suite_dag(sample, self.notifiers, **arguments))
+            # Without tasks, which cost the most, and are alike to Airflow in every suite.
+            sample = file.suite.model_copy(update={"tests": (), "notify": ()})
+            _check_storable(suite_dag(sample, **arguments))
         dag = suite_dag(file.suite, self.notifiers, **arguments)
         for task in dag.tasks:
             if isinstance(task, TpuPlanOperator):
