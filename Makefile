@@ -58,9 +58,10 @@ $(INSTALLED): requirements.txt pyproject.toml | $(BIN)/uv
 	@$(BIN)/python -c 'import jax'
 	@touch $@
 
-.venv-vllm/installed: include/vllm-demo/install.sh include/vllm-demo/requirements.txt
+# Made from tpuflow's own Python, as emulated workers may not see another.
+.venv-vllm/installed: include/vllm-demo/install.sh include/vllm-demo/requirements.txt | $(BIN)/uv
 	@echo "Installing vLLM's client and a CPU server into .venv-vllm (up to 5 GB)"
-	@include/vllm-demo/install.sh $(PYTHON) .venv-vllm
+	@include/vllm-demo/install.sh $(BIN)/python .venv-vllm
 	@touch $@
 
 $(BIN)/uv:
