@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -107,6 +108,23 @@ def test_closed_standard_streams_change_nothing(terminal):
     assert (run.wait(PATIENCE), terminal.outcomes(), terminal.left()) == (0, ["passed"], [])
 
 
+def test_a_full_disk_under_the_output_is_one_line_after_the_release(terminal):
+    terminal.write(run="true")
+    with Path("/dev/full").open("w") as full:
+        run = terminal.start(stdout=full, stderr=subprocess.PIPE)
+    last = run.communicate(timeout=PATIENCE)[1].splitlines()[-1]
+    assert last == "error: The output could not be written: No space left on device."
+    assert (run.returncode, terminal.outcomes(), terminal.left()) == (1, ["passed"], [])
+
+
+def test_a_terminal_that_lacks_a_character_still_shows_the_result(terminal, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    terminal.write(run="echo ✓; exit 1")
+    run = terminal.start(stderr=subprocess.DEVNULL)
+    code, said = end_of(run)
+    assert (code, "t0: failed" in said, "\\u2713" in said) == (1, True, True), said
+
+
 def test_under_nohup_a_hangup_leaves_the_job_alone(terminal):
     terminal.write()
     run = terminal.start_job(preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
@@ -144,6 +162,20 @@ def test_a_second_ctrl_c_stores_the_result_as_leaked_and_the_next_run_settles_it
     terminal.let_the_job_end()
     assert end_of(terminal.start())[0] == 0
     assert [result.leaked for result in terminal.results()] == [False, False]
+
+
+@pytest.mark.parametrize("hangs", [False, True], ids=["ignores SIGTERM", "worker hangs"])
+def test_a_second_ctrl_c_deletes_a_tpu_whose_job_has_not_stopped(terminal, hangs):
+    terminal.write(run=f"trap '' TERM; {GATED}")
+    run = terminal.start_job()
+    if hangs:
+        terminal.control.ssh(terminal.left()[0], "hang")
+    run.send_signal(signal.SIGINT)
+    read_until(run, "Stopping")
+    run.send_signal(signal.SIGINT)
+    code, said = end_of(run)
+    assert (code, terminal.outcomes()) == (130, ["cancelled"]), said
+    wait_until(lambda: not terminal.left(), "the TPU to go", PATIENCE)
 
 
 def test_ctrl_c_lets_go_of_a_tpu_that_is_kept_after_a_failure(terminal):
