@@ -6,7 +6,7 @@ from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.settings import Settings
-from tpuflow.tools.sweeper.sweep import sweep
+from tpuflow.tools.sweeper.sweep import sweep_projects
 
 ADDRESSES = "projects/p/regions/us-east5/addresses"
 
@@ -89,5 +89,7 @@ async def test_a_sweep_releases_only_the_addresses_that_it_showed(compute, tmp_p
         url = settings.compute_endpoint + ADDRESSES
         return httpx.post(url, json={"name": "tpu-new"}, trust_env=False).is_success
 
-    await sweep(settings, AnonymousCredentials(), ["p"], reserve_another_and_agree, addresses=True)
+    await sweep_projects(
+        settings, AnonymousCredentials(), ["p"], reserve_another_and_agree, addresses=True
+    )
     assert await names(compute) == ["tpu-new"]

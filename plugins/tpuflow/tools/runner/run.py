@@ -81,7 +81,7 @@ async def _delete_without_the_workers(lease: Lease) -> None:
         await lease.record(ending.event)
     if progress.run and not progress.run.stopped:
         message = f"not waiting for {progress.run.step.name} to stop"
-        await lease.record(StepStopped(at=lease.world.now(), message=message))
+        await lease.record(StepStopped(at=lease.services.now(), message=message))
     await lease.advance(Goal.RELEASED)
 
 
