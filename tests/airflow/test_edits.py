@@ -1,8 +1,12 @@
 """Under a real scheduler: suites and DAG files that are edited while they run."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.airflow import PATIENCE, in_airflow, pause, reparse, wait_for_state
+from tpuflow.local.airflow import sqlite_url
 from tpuflow.local.client import wait_until
 from tpuflow.testing import EmulatedRun
 
@@ -22,6 +26,23 @@ TESTS = {
     "edit_removed": "[{name: gone}, {name: stays, run: 'true'}]",
     "edit_renamed": "[{name: t}]",
 }
+JUDGE = """
+import sys
+from airflow.models import DagRun
+from airflow.models.dagbag import DBDagBag
+from airflow.utils.session import create_session
+
+with create_session() as session:
+    (run,) = DagRun.find(sys.argv[1], session=session)
+    run.dag = DBDagBag().get_dag_for_run(run, session=session)
+    run.update_state(execute_callbacks=False, session=session)
+"""
+
+
+def judge_while_paused(airflow, dag_id):
+    """Do now what the scheduler does to a paused DAG's run once a minute."""
+    env = {**airflow.env, "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": sqlite_url(airflow.home, 120)}
+    subprocess.run([sys.executable, "-c", JUDGE, dag_id], env=env, check=True)
 
 
 class Edited:
@@ -126,13 +147,15 @@ def test_removing_a_running_test_releases_it_and_fails_a_run_that_has_no_other_l
     reparse(suite.client, "smoke", lambda: not suite.has_task("tests_were_removed"))
 
 
-def test_renaming_a_suite_between_two_tasks_releases_its_tpu_and_ends_its_run(suites):
+def test_renaming_a_paused_suite_releases_its_tpu_and_fails_its_run(suites):
     suite = suites["edit_renamed"]
     suite.wait_for_job("t.test")
     pause(suite.run)
     suite.end_job()
     wait_for_state(suite.run, "t.test", "scheduled")
     suite.edit("name: edit_renamed", "name: edit_new", lambda: suite.has_task("tests_were_removed"))
+    judge_while_paused(suite.deployment.airflow, suite.name)
+    assert suite.run.client.call("GET", suite.run.path)["state"] == "running"
     assert suite.run.held()
     pause(suite.run, False)
     assert suite.run.wait(PATIENCE) == "failed"

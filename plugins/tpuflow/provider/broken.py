@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from airflow.sdk import DAG, Context
+from airflow.sdk import DAG, BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.names import slug
 from tpuflow.provider.base import TpuBaseOperator
 from tpuflow.provider.digest import Notifier, send_digest, with_mail
-from tpuflow.provider.last_good import BROKEN_TASK, REMOVED_TASK, began_before_the_mistake
+from tpuflow.provider.last_good import (
+    BROKEN_TASK,
+    REMOVED_TASK,
+    began_before_the_mistake,
+    verdict_id,
+)
 from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.states import has_removed_tasks
 from tpuflow.results.digest import digest
@@ -53,9 +59,26 @@ class RemovedTestsOperator(_SuiteProblemOperator):
     """Releases the TPUs of the tests that an edit took out of a run, and fails that run."""
 
     def execute(self, context: Context) -> None:
-        if len(self.dag.tasks) > 1 and not has_removed_tasks(Ledger.of(context["ti"], "")):
+        has_tests = any(isinstance(task, TpuPlanOperator) for task in self.dag.tasks)
+        if has_tests and not has_removed_tasks(Ledger.of(context["ti"], "")):
             raise AirflowSkipException("This run began after the edit.")
         self.fail(context, self.problem)
+
+
+class RemovedVerdictOperator(BaseOperator):
+    """Stands where a removed test's verdict was, which keeps its run open.
+
+    Airflow judges a paused DAG's runs every minute, without adding new tasks to them first.
+    With none of its tasks left, a run would be a success.
+    """
+
+    def execute(self, context: Context) -> None:
+        raise AirflowSkipException(f"This test is no longer in the suite. See {REMOVED_TASK}.")
+
+
+def keep_verdicts(dag: DAG, tests: Sequence[str]) -> None:
+    for task_id in sorted({verdict_id(name) for name in tests} - set(dag.task_ids)):
+        RemovedVerdictOperator(dag=dag, task_id=task_id)
 
 
 def describe(problem: str) -> str:

@@ -89,9 +89,10 @@ def suite_dags(*folders: Path, notifiers: Sequence[Notifier] = (), **dag_args: A
         is_ours = last.file.parent in folders and last.file.parent.is_dir()
         if name in present or not is_ours:
             continue
-        if last.running_tests_outside(None):
+        if removed := last.running_tests_outside(None):
             mail = with_mail(notifiers, last.suite.notify)
             dags.append(broken.removed_dag(name, last.file, mail, **dag_args))
+            broken.keep_verdicts(dags[-1], removed)
         else:
             forget(name)
     return dags
@@ -134,7 +135,9 @@ class _Builder:
 
     def _sound(self, path: Path, suite: Suite) -> DAG:
         dag = self._build(SuiteFile(path, suite))
-        if (last := self.known.get(suite.name)) and last.running_tests_outside(suite):
+        last = self.known.get(suite.name)
+        if last and (removed := last.running_tests_outside(suite)):
+            broken.keep_verdicts(dag, removed)
             broken.RemovedTestsOperator(
                 dag=dag,
                 task_id=_free_id(REMOVED_TASK, suite),

@@ -28,6 +28,10 @@ REMOVED_TASK = "tests_were_removed"
 log = logging.getLogger(__name__)
 
 
+def verdict_id(test: str) -> str:
+    return f"{group_id_of(test)}.verdict"
+
+
 class LastGood(Stored):
     file: Path
     suite: Annotated[Suite, as_stored(Suite)]
@@ -39,7 +43,7 @@ class LastGood(Stored):
         present = {test.name for test in suite.tests} if suite else set()
         names = [*(test.name for test in self.suite.tests), *self.former_tests]
         missing = tuple(name for name in names if name not in present)
-        ids = [f"{group_id_of(name)}.verdict" for name in missing]
+        ids = [verdict_id(name) for name in missing]
         ids += [REMOVED_TASK, f"{REMOVED_TASK}.task", *([] if suite else [BROKEN_TASK, "digest"])]
         return missing if missing and has_unfinished_tasks(self.suite.name, ids) else ()
 
