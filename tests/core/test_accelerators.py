@@ -28,7 +28,7 @@ def test_types(written, name, chips, workers):
         ("v6e-15", "'v6e-16'"),
         ("v6e", "'v6e-1'"),
         ("v6e16", "'v6e-16'"),
-        ("tpu7x-8", "does not offer TPU7x"),
+        ("v7-8", "'tpu7x-8'"),
         ("", "Types look like"),
     ],
 )

@@ -1,22 +1,39 @@
-"""The accelerator types of the Cloud TPU API."""
+"""The accelerator types: their sizes, prices, and where they are offered."""
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpuflow.core.errors import BadInput, nearest
 
 
 @dataclass(frozen=True)
+class MachineSeries:
+    """A generation as Compute Engine offers it."""
+
+    #: What its machine types start with. They end with the VM's chips, as in `-4t`.
+    name: str
+    image_family: str
+    #: By number of chips.
+    topologies: Mapping[int, str]
+
+
+@dataclass(frozen=True)
 class Generation:
     name: str
-    runtime: str
+    #: None if the Cloud TPU API does not offer it.
+    runtime: str | None
     #: What the N of `name-N` counts, per chip: 2 where it counts cores, 1 where it counts chips.
     units_per_chip: int
     sizes: tuple[int, ...]
     #: List prices in USD per chip-hour, for estimates. The `prices` setting overrides them.
     price: float
     spot_price: float | None
+    #: None if it has no such tier.
+    flex_start_price: float | None = None
+    series: MachineSeries | None = None
+    devices_per_chip: int = 1
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,17 @@ class Accelerator:
         return self.size // self.generation.units_per_chip
 
     @property
+    def devices(self) -> int:
+        """How many JAX sees. Parallelism counts these, and prices count chips."""
+        return self.chips * self.generation.devices_per_chip
+
+    @property
+    def topology(self) -> str | None:
+        """None if Compute Engine does not offer it."""
+        series = self.generation.series
+        return series.topologies.get(self.chips) if series else None
+
+    @property
     def workers(self) -> int:
         """How many VMs to expect. A running TPU may list more, but is not used with fewer."""
         return 1 if self.size <= 8 else self.chips // 4
@@ -47,18 +75,30 @@ def _cubes(largest: int) -> tuple[int, ...]:
     return (8, 16, 32, 64, *range(128, largest + 1, 128))
 
 
+def _series(name: str, image: str, topologies: str) -> MachineSeries:
+    by_chips = {math.prod(map(int, shape.split("x"))): shape for shape in topologies.split()}
+    return MachineSeries(name, f"ubuntu-accel-{image}", by_chips)
+
+
+_UBUNTU_22, _UBUNTU_24 = "2204-amd64-tpu-v5e-v5p-v6e", "2404-amd64-tpu-tpu7x"
+_TORI = "2x2x1 2x2x2 2x2x4 2x4x4 4x4x4 4x4x8 4x8x8 8x8x8 8x8x16 8x16x16"
+_CT5P = _series("ct5p-hightpu", _UBUNTU_22, _TORI)
+_CT6E = _series("ct6e-standard", _UBUNTU_22, "1x1 2x2 2x4 4x4 4x8 8x8 8x16 16x16")
+_TPU7X = _series("tpu7x-standard", _UBUNTU_24, f"1x1x1 {_TORI}")
+
 GENERATIONS = {
     generation.name: generation
     for generation in (
         Generation("v2", "tpu-ubuntu2204-base", 2, _POD[:5], 1.50, 0.45),
         Generation("v3", "tpu-ubuntu2204-base", 2, _POD, 2.00, 0.60),
         Generation("v4", "tpu-ubuntu2204-base", 2, _cubes(8192), 3.22, 0.97),
-        Generation("v5p", "v2-alpha-tpuv5", 2, _cubes(17920), 4.20, 2.10),
-        Generation("v5litepod", "v2-alpha-tpuv5-lite", 1, _FLAT, 1.20, 0.60),
-        Generation("v6e", "v2-alpha-tpuv6e", 1, _FLAT, 2.70, None),
+        Generation("v5p", "v2-alpha-tpuv5", 2, _cubes(17920), 4.20, 2.10, 2.10, _CT5P),
+        Generation("v5litepod", "v2-alpha-tpuv5-lite", 1, _FLAT, 1.20, 0.60, 0.60),
+        Generation("v6e", "v2-alpha-tpuv6e", 1, _FLAT, 2.70, None, 1.35, _CT6E),
+        Generation("tpu7x", None, 2, (2, *_cubes(18432)), 12.0, None, 6.0, _TPU7X, 2),
     )
 }
-_ALIASES = {"v5e": "v5litepod", "v5lite": "v5litepod"}
+_ALIASES = {"v5e": "v5litepod", "v5lite": "v5litepod", "v7x": "tpu7x"}
 
 
 def find_accelerator(text: str) -> Accelerator | None:
@@ -84,8 +124,7 @@ def _split(text: str) -> tuple[str, int]:
 
 def _hint(text: str) -> str:
     family, size = _split(text)
-    if re.match(r"(tpu|v)7", family):
-        return " The Cloud TPU API does not offer TPU7x."
+    family = "tpu7x" if re.match(r"(tpu|v)7", family) else family
     if generation := GENERATIONS.get(family):
         closest = min(generation.sizes, key=lambda known: abs(math.log(known / max(size, 1))))
         return f" Did you mean '{family}-{closest}'?"

@@ -1,6 +1,7 @@
 """Which TPU to use, and where."""
 
 import re
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +17,7 @@ from tpuflow.core.zones import parse_zone
 MAX_METADATA_VALUE_BYTES = 250 * 1024  # Google allows 256 KiB; a startup script gets a wrapper.
 MAX_METADATA_BYTES = 500 * 1024
 MAX_LABELS = 56  # Google allows 64, and the rest are ours.
+IMAGE = r"^[\w.:-]+(/[\w.:-]+)+$"
 
 
 class Tier(StrEnum):
@@ -23,6 +25,7 @@ class Tier(StrEnum):
     SPOT = "spot"
     PREEMPTIBLE = "preemptible"
     RESERVED = "reserved"
+    FLEX_START = "flex-start"
 
     @property
     def can_be_preempted(self) -> bool:
@@ -30,7 +33,7 @@ class Tier(StrEnum):
 
     @classmethod
     def parse(cls, text: str) -> "Tier":
-        spelled = re.sub(r"^on[_ ]?demand$", "on-demand", text.strip().lower())
+        spelled = re.sub(r"^(on|flex)[_ ]?(demand|start)$", r"\1-\2", text.strip().lower())
         if spelled not in list(cls):
             hint = nearest(spelled, map(str, cls)) or f" Choose from {', '.join(cls)}."
             raise BadInput(f"{text!r} is not a tier.{hint}")
@@ -100,15 +103,19 @@ class Tpu(Model):
     tier: Tier = Tier.ON_DEMAND
     """How the capacity is paid for."""
     reservation: str | None = None
-    """With the reserved tier: which reservation. Defaults to any of the project's."""
-    provisioning: Literal["queued", "node"] = "queued"
-    """Ask through a queued resource, or create a plain node."""
+    """With the reserved tier: which reservation. The Cloud TPU API can do without a name."""
+    provisioning: Literal["queued", "node", "compute"] = "queued"
+    """A queued resource or plain node of the Cloud TPU API, or Compute Engine, as TPU7x implies."""
     wait: Timeout | None = None
     """How long to queue in each zone. Defaults to an equal share of `queue_timeout`."""
     slices: int = Field(default=1, ge=1, le=256)
     """How many slices one job runs across."""
     runtime: str | None = None
-    """The TPU VM's software version. Defaults to the usual one for the type."""
+    """With the Cloud TPU API: the software version. Defaults to the usual one for the type."""
+    boot_image: str | None = Field(default=None, pattern=IMAGE)
+    """On Compute Engine: `PROJECT/FAMILY` or an image's path. Defaults to Google's for the type."""
+    boot_disk_gb: int = Field(default=500, ge=10, le=65536)
+    """On Compute Engine: the size of each worker's boot disk."""
     network: str | None = None
     """The VPC network."""
     subnetwork: str | None = None
@@ -149,20 +156,50 @@ class Tpu(Model):
 
     @model_validator(mode="after")
     def _consistent(self, info: ValidationInfo) -> Self:
+        if "provisioning" not in self.model_fields_set and _implies_compute(vars(self)):
+            # It stays unset, so that an override of the type decides anew.
+            vars(self)["provisioning"] = "compute"
         if self.existing or is_stored(info):
             return self
         if not self.accelerator:
             raise BadInput("needs `accelerator`, or `existing` to borrow a running TPU.")
-        if not (self.runtime or self.known_type):
-            raise BadInput(f"needs `runtime`: there is no default for {self.accelerator}.")
         if self.reservation and self.tier is not Tier.RESERVED:
             raise BadInput("`reservation` needs `tier: reserved`.")
-        if not self.queued and (self.reservation or self.slices > 1):
-            raise BadInput("only a queued resource can name a `reservation` or have `slices`.")
+        if self.provisioning == "compute":
+            self._check_for_compute()
+        else:
+            self._check_for_tpu_api()
         multi_host = self.known_type and self.known_type.workers * self.slices > 1
         if multi_host and any(disk.mode == "read-write" for disk in self.disks):
             raise BadInput("a TPU with several workers takes only disks with `mode: read-only`.")
         return self
+
+    def _check_for_tpu_api(self) -> None:
+        generation = self.known_type.generation if self.known_type else None
+        if not (self.runtime or (generation and generation.runtime)):
+            other = ", or `provisioning: compute`" if generation else ""
+            raise BadInput(f"needs `runtime`{other}: there is no default for {self.accelerator}.")
+        if not self.queued and (self.reservation or self.slices > 1):
+            raise BadInput("only a queued resource can name a `reservation` or have `slices`.")
+        if self.tier is Tier.FLEX_START and not self.queued:
+            raise BadInput("a plain node cannot be flex-start: use `queued` or `compute`.")
+        if self.tier is Tier.FLEX_START and generation and not generation.flex_start_price:
+            raise BadInput(f"{generation.name} has no flex-start tier.")
+        if self.boot_image or self.boot_disk_gb != Tpu.model_fields["boot_disk_gb"].default:
+            raise BadInput("`boot_image` and `boot_disk_gb` need `provisioning: compute`.")
+
+    def _check_for_compute(self) -> None:
+        if not (self.known_type and self.known_type.topology):
+            offered = "v5p, v6e and tpu7x, in sizes that are powers of two"
+            raise BadInput(f"Compute Engine has no {self.accelerator}. It offers {offered}.")
+        if self.slices > 1:
+            raise BadInput("Compute Engine has no multislice, so `slices` must be 1.")
+        if self.tier is Tier.PREEMPTIBLE:
+            raise BadInput("Compute Engine has no preemptible TPUs. Use `tier: spot`.")
+        if self.tier is Tier.RESERVED and not self.reservation:
+            raise BadInput("on Compute Engine, `tier: reserved` needs the `reservation`'s name.")
+        if self.runtime:
+            raise BadInput("Compute Engine has no `runtime`. Its counterpart is `boot_image`.")
 
     @property
     def known_type(self) -> Accelerator | None:
@@ -178,6 +215,19 @@ class Tpu(Model):
         return tuple(Place(project=project, zone=zone, tpu=self) for zone in self.zones)
 
 
+def _implies_compute(fields: Mapping[str, Any]) -> bool:
+    """Some projects get TPU7x from the Cloud TPU API by arrangement, and name its `runtime`."""
+    known = find_accelerator(str(fields.get("accelerator")))
+    return bool(known and not (known.generation.runtime or fields.get("runtime")))
+
+
+def unqueued_by_default(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Ask for a plain node, unless the fields say otherwise or there can be none."""
+    is_flex_start = str(fields.get("tier")).strip().lower().startswith("flex")
+    default = {} if is_flex_start or _implies_compute(fields) else {"provisioning": "node"}
+    return {**default, **fields}
+
+
 class Place(Stored):
     """One project and zone to get a TPU in."""
 
@@ -186,12 +236,33 @@ class Place(Stored):
     tpu: Annotated[Tpu, as_stored(Tpu)]
     #: The queued resource's name, where it is not the node's. Only an adopted TPU has these two.
     request_name: str | None = None
-    #: Fields of the API's node that `Tpu` has no word for, such as its description.
+    #: Fields of the backend's resource that `Tpu` has no word for, such as its description.
     node_fields: dict[str, Any] = {}
+    #: Makes it a VM without a TPU, as in a fleet.
+    machine_type: str | None = None
+    #: The backend in which a borrowed TPU has been found.
+    found_in: str | None = None
 
     @property
     def borrowed(self) -> bool:
         return self.tpu.existing is not None
 
+    @property
+    def backend(self) -> str | None:
+        """None for a borrowed TPU that may be in any."""
+        if self.machine_type:
+            return "vm"
+        if self.tpu.provisioning == "compute":
+            return "compute"
+        return self.found_in if self.borrowed else "tpu_api"
+
+    @property
+    def namespace(self) -> tuple[object, ...]:
+        """Places with the same one cannot both hold a TPU of one name."""
+        shape = self.tpu.accelerator if self.backend == "compute" else None
+        return self.project, self.zone, self.backend, shape
+
     def __str__(self) -> str:
-        return f"{self.tpu.existing or f'{self.tpu.tier} {self.tpu.accelerator}'} in {self.zone}"
+        kind = self.machine_type or self.tpu.accelerator
+        where = " (Compute Engine)" if self.backend == "compute" else ""
+        return f"{self.tpu.existing or f'{self.tpu.tier} {kind}'} in {self.zone}{where}"

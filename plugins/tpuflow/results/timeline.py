@@ -43,6 +43,8 @@ def chip_hour_price(accelerator: Accelerator, tier: Tier, prices: Mapping[str, f
     for key in (*(f"{name}:{tier}" for name in spellings), *spellings):
         if key in prices:
             return prices[key]
+    if tier is Tier.FLEX_START:
+        return generation.flex_start_price or generation.price
     # Where no spot price is listed, the full price is an upper bound.
     return (tier.can_be_preempted and generation.spot_price) or generation.price
 

@@ -12,7 +12,14 @@ from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.model import Model, OneOrMany, Text, VariableName
 from tpuflow.core.names import Owner
 from tpuflow.core.secrets import Secret
-from tpuflow.core.tpu import MAX_LABELS, Tpu, check_labels, check_metadata
+from tpuflow.core.tpu import (
+    IMAGE,
+    MAX_LABELS,
+    Tpu,
+    check_labels,
+    check_metadata,
+    unqueued_by_default,
+)
 from tpuflow.core.zones import parse_zone
 
 MAX_HOSTS = 2000
@@ -48,7 +55,7 @@ class Vm(Model):
 
     machine_type: str = Field(pattern=r"^[a-z0-9-]+$")
     """Such as `n2-standard-8`."""
-    image: str = Field("ubuntu-os-cloud/ubuntu-2204-lts", pattern=r"^[\w.:-]+(/[\w.:-]+)+$")
+    image: str = Field("ubuntu-os-cloud/ubuntu-2204-lts", pattern=IMAGE)
     """`PROJECT/FAMILY`, or a full `projects/.../images/...` path."""
     disk_gb: int = Field(50, ge=10, le=65536)
     """The size of the boot disk, which is deleted with the VM."""
@@ -112,8 +119,8 @@ class Group(Model):
                 f"takes no `{misplaced[0]}` here: a group has a `zone`, and the fleet has "
                 "`project` and `adopt`."
             )
-        inherited = {"provisioning": "node", "allow_unlisted": info.data.get("allow_unlisted")}
-        return {**inherited, **tpu, "zones": info.data.get("zone")}
+        inherited = {"allow_unlisted": info.data.get("allow_unlisted")}
+        return unqueued_by_default({**inherited, **tpu, "zones": info.data.get("zone")})
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
