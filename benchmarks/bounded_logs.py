@@ -70,7 +70,9 @@ async def watch(plan: Plan, journal: Journal, go: Path) -> Watched:
         open_cloud(settings) as cloud,
         Lease(plan, journal, Services(settings, cloud, said.append)) as lease,
     ):
-        await lease.observer.observe(lease.progress, direct=True)  # Connecting is not measured.
+        await lease.observer.observe(
+            lease.progress, Goal.FINISHED, direct=True
+        )  # Connecting is not measured.
         before = start_measuring(go)
         timing = asyncio.create_task(time_stalls(watched))
         await lease.watch(Goal.FINISHED)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from google.auth.credentials import AnonymousCredentials
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.emulator import Emulator
@@ -29,7 +29,7 @@ def peak_megabytes() -> float:
 
 async def wait_in_queue(count: int, settings: Settings) -> tuple[float, float, float]:
     """Return the share of a core while waiting, and the memory before and with the leases."""
-    cloud = TpuApiBackend(settings, AnonymousCredentials())
+    cloud = Cloud(settings, AnonymousCredentials())
     services = Services(settings, cloud, write_log=lambda text: None)
     test = make_test(
         {"name": "t", "run": "true", "tpu": {"accelerator": "v6e-16", "zones": ZONE}}, Path()

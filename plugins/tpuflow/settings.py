@@ -51,6 +51,8 @@ class Settings(BaseSettings):
 
     api_endpoint: str = "tpu.googleapis.com:443"
     """The Cloud TPU API. A loopback address is called without TLS or credentials."""
+    tpu_alpha_endpoint: str = Field(default="https://tpu.googleapis.com/v2alpha1/", pattern=URL)
+    """The version of the Cloud TPU API that takes flex-start."""
     compute_endpoint: str = "https://compute.googleapis.com/compute/v1/"
     """The Compute Engine API."""
     os_login_endpoint: str = Field(default="https://oslogin.googleapis.com/v1/", pattern=URL)

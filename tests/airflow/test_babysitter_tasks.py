@@ -43,7 +43,7 @@ async def test_a_switch_that_shows_as_off_is_off_after_a_run_with_it_on(bench, o
     from tpuflow import TpuHook
     from tpuflow.tools.babysitter.watches import WatchRecord
 
-    await bench.cloud.request(Tpu(**ONE_WORKER).places(bench.project)[0], "mine", {}, {}, None)
+    await bench.request(Tpu(**ONE_WORKER).places(bench.project)[0], "mine", {}, {}, None)
     dag, adopt, _ = babysitter()
 
     def releases(form):

@@ -1,8 +1,8 @@
 from google.auth.credentials import AnonymousCredentials
 
 from tests.support.airflow import in_airflow
-from tests.support.leases import ONE_WORKER
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tests.support.leases import ONE_WORKER, delete, request
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
 from tpuflow.settings import Settings
@@ -13,11 +13,11 @@ PROJECT = "project-to-sweep"
 @in_airflow
 async def test_the_sweeper_dag_removes_an_expired_lease_and_leaves_the_rest(deployment, tmp_path):
     endpoint = deployment.emulator.env["TPUFLOW_API_ENDPOINT"]
-    cloud = TpuApiBackend(Settings(home=tmp_path, api_endpoint=endpoint), AnonymousCredentials())
+    cloud = Cloud(Settings(home=tmp_path, api_endpoint=endpoint), AnonymousCredentials())
     (place,) = Tpu(**{**ONE_WORKER, "zones": "us-south1-a"}).places(PROJECT)
     owner = Owner(deployment="tests", dag="gone", run="long-ago", test="t")
-    await cloud.request(place, "sweep-me", owner.labels(1, 1, expires_at=1), {}, None)
-    await cloud.request(place, "keep-me", owner.labels(1, 1, expires_at=None), {}, None)
+    await request(cloud, place, "sweep-me", owner.labels(1, 1, expires_at=1), {}, None)
+    await request(cloud, place, "keep-me", owner.labels(1, 1, expires_at=None), {}, None)
     try:
         run = deployment.client.trigger("tpu_sweeper", {"projects": [PROJECT]})
         assert run.wait() == "success", deployment.log(run)
@@ -26,5 +26,5 @@ async def test_the_sweeper_dag_removes_an_expired_lease_and_leaves_the_rest(depl
         requests = deployment.control.state()["queued_resources"]
         assert [each["name"] for each in requests if each["project"] == PROJECT] == ["keep-me"]
     finally:
-        await cloud.release(place, "keep-me")
+        await delete(cloud, place, "keep-me")
         await cloud.close()

@@ -30,7 +30,7 @@ print(json.dumps(found))
 async def test_the_dags_params_choose_a_dry_run_and_the_projects(bench, tmp_path):
     expired = Owner(deployment="tests", dag="d", run="r", test="t").labels(1, 1, expires_at=1)
     for name, project in (("here", bench.project), ("there", "second-project")):
-        await bench.cloud.request(Tpu(**ONE_WORKER).places(project)[0], name, expired, {}, None)
+        await bench.request(Tpu(**ONE_WORKER).places(project)[0], name, expired, {}, None)
     runs = [{"dry_run": True}, {"projects": [bench.project, "second-project"]}]
     env = {
         **os.environ,

@@ -28,7 +28,7 @@ class Nursery:
         """Create the TPU as a person would, without tpuflow's labels."""
         tpu = Tpu(**{"accelerator": "v6e-1", "zones": ZONE, "tier": "spot", **fields})
         made = Place(project=self.bench.project, zone=ZONE, tpu=tpu, **(place or {}))
-        await self.bench.cloud.request(made, NAME, stamp or {}, tpu.metadata, None)
+        await self.bench.request(made, NAME, stamp or {}, tpu.metadata, None)
         await until(lambda: self.states() == ["READY"])
         return made
 
@@ -36,12 +36,10 @@ class Nursery:
         bench = self.bench
         target = WatchTarget("" if "watchdog" in options else NAME, None, zone)
         options["env"] = {"SHARED": str(bench.shared), **options.get("env", {})}
-        return await begin(bench.services, bench.cloud, target, options, holder, bench.folder)
+        return await begin(bench.services, target, options, holder, bench.folder)
 
     def follow(self, claim):
-        self.tasks.append(
-            asyncio.create_task(babysit(self.bench.services, self.bench.cloud, claim))
-        )
+        self.tasks.append(asyncio.create_task(babysit(self.bench.services, claim)))
 
     async def watch(self, **options):
         self.follow(await self.begin(**options))
@@ -83,10 +81,10 @@ class Nursery:
         await self.until(is_ready)
 
     async def node(self):
-        return await self.bench.cloud.api.get_node(location(self.bench.project, ZONE), NAME)
+        return await self.bench.tpu_api.get_node(location(self.bench.project, ZONE), NAME)
 
     async def call(self, method):
-        api = self.bench.cloud.api
+        api = self.bench.tpu_api
         path = f"{location(self.bench.project, ZONE)}/nodes/{NAME}"
         await api.call(getattr(api.client, method), name=path)
 

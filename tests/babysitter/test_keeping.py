@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from tests.support.leases import ZONE, until
-from tpuflow.backends.tpu_api.adoption import find
 from tpuflow.cloud.compute import Compute
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner
@@ -54,10 +53,10 @@ async def test_a_deleted_tpu_is_made_again_from_the_spec_saved_before_a_restart(
 
     await nursery.watch()
     await nursery.holds(2)
-    again = await find(bench.cloud.api, bench.project, ZONE, place.get("request_name", "train"))
+    again = await bench.cloud.describe(bench.project, ZONE, place.get("request_name", "train"))
     wanted = made.tpu.model_copy(update={"allow_unlisted": True, "project": bench.project})
     assert again.place.model_dump() == made.model_copy(update={"tpu": wanted}).model_dump()
-    assert await find(bench.cloud.api, bench.project, ZONE, "other") is None
+    assert await bench.cloud.describe(bench.project, ZONE, "other") is None
 
 
 async def test_every_shape_of_preemption_is_recovered_from_with_no_budget(nursery):
@@ -194,21 +193,21 @@ async def test_ending_the_watch_lets_the_tpu_be_deleted_for_good(nursery):
     await nursery.watch()
     await nursery.holds(1)
     assert await forget_it(nursery, "ticket")
-    await nursery.bench.cloud.release(place, "train")
+    await nursery.bench.delete(place, "train")
     assert (await nursery.ending()).ok
     assert len(nursery.control.calls("Create*")) == 1
     assert not await forget_it(nursery)
 
 
 async def test_a_create_call_that_was_under_way_when_the_watch_ended_is_taken_back(nursery):
-    cloud = nursery.bench.cloud
-    request = cloud.request
+    cloud = nursery.bench.cloud.backends["tpu_api"]
+    request = cloud.ensure
 
     async def request_just_after_the_end(*arguments):
         await forget_it(nursery)
         return await request(*arguments)
 
-    cloud.request = request_just_after_the_end
+    cloud.ensure = request_just_after_the_end
     await nursery.watch(watchdog=nursery.watchdog())
     assert (await nursery.ending()).ok
     assert (len(nursery.control.calls("Create*")), nursery.bench.left()) == (1, [])

@@ -5,15 +5,15 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.tpu_v2 import Node, QueuedResource
 
 from tests.support.leases import ZONE
+from tpuflow.backends.cloud import Cloud
 from tpuflow.backends.tpu_api import statuses
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.backends.tpu_api.client import location
 from tpuflow.core.tpu import Tpu
 
 
 async def request(bench, **fields):
     (place,) = Tpu(accelerator="v6e-1", zones=ZONE, **fields).places(bench.project)
-    await bench.cloud.request(place, "x", {"ours": "1"}, place.tpu.metadata, 600)
+    await bench.request(place, "x", {"ours": "1"}, place.tpu.metadata, 600)
     return location(bench.project, ZONE)
 
 
@@ -33,7 +33,7 @@ async def test_every_field_of_a_tpu_reaches_the_request(bench):
         metadata={"a": "b,c"},
         disks=[{"source": "data", "mode": "read-only"}],
     )
-    made = await bench.cloud.api.get_queued_resource(parent, "x")
+    made = await bench.tpu_api.get_queued_resource(parent, "x")
     node = made.tpu.node_spec[0].node
     assert made.reservation_name.endswith(f"/locations/{ZONE}/reservations/mine")
     assert made.queueing_policy.valid_until_duration.total_seconds() == 601
@@ -50,7 +50,7 @@ async def test_every_field_of_a_tpu_reaches_the_request(bench):
 
 @pytest.mark.parametrize("tier", ["on-demand", "spot"])
 async def test_a_request_defaults_to_the_usual_runtime_and_external_addresses(bench, tier):
-    made = await bench.cloud.api.get_queued_resource(await request(bench, tier=tier), "x")
+    made = await bench.tpu_api.get_queued_resource(await request(bench, tier=tier), "x")
     node = made.tpu.node_spec[0].node
     assert (node.runtime_version, node.network_config.enable_external_ips) == (
         "v2-alpha-tpuv6e",
@@ -63,14 +63,12 @@ async def test_a_request_defaults_to_the_usual_runtime_and_external_addresses(be
 @pytest.mark.parametrize("tier", ["spot", "preemptible", "reserved"])
 async def test_a_plain_node_carries_its_tier(bench, tier):
     parent = await request(bench, tier=tier, provisioning="node")
-    scheduling = (await bench.cloud.api.get_node(parent, "x")).scheduling_config
+    scheduling = (await bench.tpu_api.get_node(parent, "x")).scheduling_config
     assert [t for t in ("spot", "preemptible", "reserved") if getattr(scheduling, t)] == [tier]
 
 
 async def test_a_read_that_times_out_is_unknown_and_not_absent(bench):
-    cloud = TpuApiBackend(
-        bench.settings.model_copy(update={"api_timeout": 0.2}), AnonymousCredentials()
-    )
+    cloud = Cloud(bench.settings.model_copy(update={"api_timeout": 0.2}), AnonymousCredentials())
     bench.control.delay("Get*", 30)
     (place,) = Tpu(accelerator="v6e-1", zones=ZONE).places(bench.project)
     assert (await cloud.observe(place, "x")).phase == "unknown"

@@ -15,6 +15,7 @@ from tpuflow.core.lifecycle import actions as a
 from tpuflow.core.metrics import Readings
 from tpuflow.core.names import Owner
 from tpuflow.core.observation import (
+    FailingCall,
     Observation,
     Phase,
     RunState,
@@ -279,8 +280,17 @@ def test_a_borrowed_tpu_is_unlocked_even_if_the_lease_ends_just_after_a_reboot()
 
 def test_a_free_borrowed_tpu_is_taken_even_late_but_a_failing_lock_is_given_up():
     story, free = Story(existing="theirs", queue=HOUR).connected(), worker(RunState.MISSING)
-    assert isinstance(story.at(2 * HOUR - 1, READY, free), a.Lock)
-    assert "could not be locked" in story.at(2 * HOUR, READY, free).message
+    failing = FailingCall(HOUR - 1, "read-only file system")
+    assert isinstance(story.at(2 * HOUR, READY, free, failing=failing), a.Lock)
+    ended = story.at(2 * HOUR, READY, free, failing=replace(failing, seconds=HOUR))
+    assert ended.message == "a call kept failing for 1h: read-only file system"
+
+
+def test_a_reset_that_keeps_failing_ends_the_lease():
+    story, rebooted = Story(run=9 * HOUR).running(), replace(worker(), boot_id="another")
+    assert isinstance(story.at(60, READY, rebooted, failing=FailingCall(50, "unkillable")), a.Reset)
+    ended = story.at(HOUR + 10, READY, rebooted, failing=FailingCall(HOUR, "unkillable"))
+    assert (ended.outcome, "unkillable" in ended.message) == (Outcome.ERROR, True)
 
 
 def test_silence_within_the_start_up_allowance_is_no_stall():

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from google.oauth2.credentials import Credentials
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.names import Owner
 from tpuflow.results.pages.evidence import gather
 from tpuflow.tools.doctor.checks import Scope, examine
@@ -62,7 +62,7 @@ async def bucket(bench, monkeypatch):
 
 
 async def test_artifacts_are_written_and_read_with_the_identity_of_the_tpu_calls(bench, bucket):
-    cloud = TpuApiBackend(bench.settings, ADMITTED)
+    cloud = Cloud(bench.settings, ADMITTED)
     bench.services = replace(bench.services, settings=bench.settings, cloud=cloud)
     result = await bench.run(run="echo hello")
     await cloud.close()

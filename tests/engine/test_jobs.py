@@ -218,7 +218,7 @@ async def test_a_secret_reaches_the_job_and_nothing_else(bench, monkeypatch):
     lease = bench.lease(run=script, secrets={"TOKEN": "env:SOURCE"})
     running = bench.start(lease)
     await until(lambda: bench.lines("starts"))
-    node = await bench.cloud.api.get_node(
+    node = await bench.tpu_api.get_node(
         f"projects/{bench.project}/locations/us-east5-b", lease.plan.name
     )
     visible = f"{node} {bench.control.processes(lease.plan.name)}"
@@ -260,9 +260,9 @@ async def test_a_test_that_can_write_nothing_here_ends_and_gives_its_tpu_back(
 async def test_a_task_can_start_the_next_tasks_step_and_no_other(bench):
     async with bench.lease(setup="echo set-up-now", run=WAIT_FOR_GO) as lease:
         await lease.reach(Goal.READY)
-        await lease.start_step("work")
+        await lease.advance(Goal.WORK_STARTED)
         assert lease.progress.run is None
-        await lease.start_step("setup")
+        await lease.advance(Goal.SETUP_STARTED)
         assert (lease.progress.run.step.name, lease.progress.run.launched) == ("setup", True)
         assert "[w0] set-up-now" not in bench.said
     bench.touch("go")

@@ -108,7 +108,7 @@ async def test_a_key_that_is_removed_under_a_running_job_is_added_again(bench):
     lease = bench.lease(tpu=ON, run=script)
     running = bench.start(lease)
     await until(lambda: bench.lines("log"))
-    await bench.cloud.os_login.remove(bench.project, lease.observer.key.public)
+    await bench.cloud.os_login.remove(bench.project, lease.observer.access.login.key.public)
     bench.control.ssh(lease.plan.name, "cut")
     bench.touch("go")
     assert ((await running).outcome, bench.lines("log")) == ("passed", ["started"])

@@ -31,7 +31,7 @@ def state_of(bench, name):
 
 async def make(bench, name, marks, state="ACTIVE", project=None, **tpu):
     (place,) = Tpu(**{**ONE_WORKER, **tpu}).places(project or bench.project)
-    await bench.cloud.request(place, name, marks, {}, None)
+    await bench.request(place, name, marks, {}, None)
     if state == "SUSPENDED":
         await until(lambda: state_of(bench, name) == "ACTIVE")
         bench.control.preempt(name, "suspended")
@@ -42,7 +42,7 @@ async def make(bench, name, marks, state="ACTIVE", project=None, **tpu):
 
 @pytest.fixture
 def sweeper(bench):
-    return Sweeper(bench.cloud.api, bench.settings)
+    return Sweeper(bench.services)
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ async def test_a_namesake_made_since_the_listing_survives(
 ):
     place = await make(bench, "reused", labels(PAST), state, provisioning=provisioning)
     findings, _ = await sweeper.survey([bench.project])
-    await bench.cloud.release(place, "reused")
+    await bench.delete(place, "reused")
     await until(lambda: not bench.left())
     await make(bench, "reused", marks, state, provisioning=provisioning)
     assert [finding.status for finding in await sweeper.remove(findings)] == ["spared"]
@@ -183,30 +183,30 @@ async def test_force_is_used_only_on_what_has_expired(bench, sweeper, monkeypatc
     await asyncio.gather(
         make(bench, "dead", labels(FUTURE), "SUSPENDED"), make(bench, "expired", labels(PAST))
     )
-    forced, real = {}, bench.cloud.api.delete_queued_resource
+    forced, real = {}, bench.tpu_api.delete_queued_resource
 
     async def delete(parent, name, *, force):
         forced[name] = force
         await real(parent, name, force=force)
 
-    monkeypatch.setattr(bench.cloud.api, "delete_queued_resource", delete)
+    monkeypatch.setattr(bench.tpu_api, "delete_queued_resource", delete)
     await sweeper.remove((await sweeper.survey([bench.project]))[0])
     assert forced == {"dead": False, "expired": True}
 
 
 @pytest.mark.parametrize(
-    ("preempted", "request_state", "status"),
-    [(True, None, "deleted"), (False, "SUSPENDED", "deleted"), (False, None, None)],
+    ("preempted", "request_state", "reason"),
+    [(True, None, "orphaned"), (False, "SUSPENDED", "dead"), (False, None, None)],
 )
-async def test_a_node_is_an_orphan_when_it_or_its_request_is_dead(
-    bench, preempted, request_state, status
+async def test_a_node_goes_when_its_request_is_dead_or_when_it_is_dead_and_has_none(
+    bench, sweeper, preempted, request_state, reason
 ):
     """The emulator leaves no orphans, so its answers about the request are changed here."""
     await make(bench, "orphan", labels(time.time() + 9999))
     if preempted:
         bench.control.preempt("orphan", "node_only")
         await until(lambda: bench.control.state()["nodes"][0]["state"] == "PREEMPTED")
-    api = bench.cloud.api
+    api = bench.tpu_api
     parent = f"projects/{bench.project}/locations/{ZONE}"
     listing = await api.list(parent)
     request = listing.queued_resources.pop()
@@ -214,20 +214,19 @@ async def test_a_node_is_an_orphan_when_it_or_its_request_is_dead(
         request.state.state = request_state
         listing.queued_resources.append(request)
 
-    class WithoutALiveRequest:
-        get_node, delete_node = api.get_node, api.delete_node
+    async def listed(parent):
+        return listing
 
-        async def list(self, parent):
-            return listing
+    async def read(parent, name):
+        return listing.queued_resources[0] if listing.queued_resources else None
 
-        async def get_queued_resource(self, parent, name):
-            return request if request_state else None
+    async def delete(parent, name, *, force):
+        listing.queued_resources.clear()
 
-    sweeper = Sweeper(WithoutALiveRequest(), bench.settings)
-    findings, _ = await sweeper.survey([bench.project])
-    removed = await sweeper.remove(each for each in findings if each.resource.kind == "node")
-    assert [(each.reason, each.status) for each in removed] == [("orphaned", status)] * bool(status)
-    assert bool(bench.control.state()["nodes"]) is not bool(status)
+    vars(api).update(list=listed, get_queued_resource=read, delete_queued_resource=delete)
+    removed = await sweeper.remove((await sweeper.survey([bench.project]))[0])
+    assert [(each.reason, each.status) for each in removed] == [(reason, "deleted")] * bool(reason)
+    assert bool(bench.control.state()["nodes"]) is not bool(reason)
 
 
 async def test_unused_addresses_are_released_only_on_request(bench, sweep):

@@ -111,7 +111,7 @@ def test_recreate_keeps_the_spec_even_through_a_failed_create(control, cli, tmp_
     assert (machines(control), (tmp_path / "ran").exists()) == ({}, False)
     control.heal()
     control.fail("CreateNode", 8, times=1, message="There is no more capacity in the zone")
-    assert "Trying again" in cli(*again, "--retry", 0.1).err
+    assert "waiting to ask again: There is no more capacity" in cli(*again, "--retry", 0.1).err
     node = rest("GET", node_path("tpu-3"))
     assert (node["description"], node["metadata"]["k"]) == ("mine", "a,b")
     assert (node["state"], node["schedulingConfig"]) == ("READY", {"spot": True})

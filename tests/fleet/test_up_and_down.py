@@ -20,7 +20,8 @@ from tests.fleet.helpers import (
     vms,
 )
 from tpuflow.core.errors import BadInput
-from tpuflow.tools.fleet.machines import NOT_OURS, Pace
+from tpuflow.engine.services import Pace
+from tpuflow.tools.leasing import NOT_OURS
 
 COMPUTE = f"compute/v1/projects/{PROJECT}"
 CHANGES = ("Create*", "Delete*", "Insert*", "Update*", "Set*")
@@ -62,12 +63,12 @@ def test_a_failed_setup_is_shown_and_repeated_by_the_next_up(control, make_fleet
     assert (home(control, "t-000") / "finished").exists()
 
 
-def test_a_vm_is_made_as_described(make_fleet):
+def test_a_vm_is_made_as_described(control, make_fleet):
     vm = vms(image="debian-cloud/debian-12", disk_gb=200, scopes=["storage-rw"], external_ips=False)
     make_fleet(vm).up().check()
     made = rest("GET", f"{COMPUTE}/zones/{ZONE}/instances/w-000")
     assert made["machineType"].endswith("/e2-small")
-    assert made["disks"][0]["initializeParams"] == {
+    assert control.requests("InsertInstance")[0]["body"]["disks"][0]["initializeParams"] == {
         "sourceImage": "projects/debian-cloud/global/images/family/debian-12",
         "diskSizeGb": "200",
     }

@@ -6,7 +6,7 @@ import json
 from google.auth.credentials import AnonymousCredentials
 
 from tests.support.leases import PATIENCE
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.engine.services import Services
@@ -23,7 +23,7 @@ async def finish(plan, journal, cancel=False):
     settings, cancelled = Settings.load(), asyncio.Event()
     if cancel:
         cancelled.set()
-    tpus = TpuApiBackend(settings, AnonymousCredentials())
+    tpus = Cloud(settings, AnonymousCredentials())
     try:
         async with asyncio.timeout(PATIENCE):
             return await run_test(plan, journal, Services(settings, tpus, print), cancelled)

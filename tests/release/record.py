@@ -24,7 +24,7 @@ from tests.release.recording import SCRATCH
 from tests.results.making import STEADY, run_night, run_nights
 from tests.support.postgres import running_postgres
 from tests.support.programs import require
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.plan import Limit
@@ -121,7 +121,7 @@ class Recorder:
 
     async def leases(self):
         settings, control = self.start_afresh("leases"), self.emulator.control
-        services = Services(settings, TpuApiBackend(settings, AnonymousCredentials()), print)
+        services = Services(settings, Cloud(settings, AnonymousCredentials()), print)
         (self.scratch / "bench.py").touch()
         self.keep_lease("planned", self.plan(services, **RARER_FIELDS))
 
@@ -132,7 +132,7 @@ class Recorder:
             control.release()
             await lease.reach(Goal.SET_UP)
             self.keep_lease("set_up", lease)
-            await lease.start_step("work")
+            await lease.advance(Goal.WORK_STARTED)
             self.keep_lease("running", lease)
             control.hold("WAITING_FOR_RESOURCES")
             control.preempt(lease.plan.name)
@@ -144,7 +144,7 @@ class Recorder:
         cloud.create_node(self.emulator, "theirs", **NODE)
         async with self.plan(services, tpu={"existing": "theirs", "zones": cloud.ZONE}) as lease:
             await lease.reach(Goal.SET_UP)
-            await lease.start_step("work")
+            await lease.advance(Goal.WORK_STARTED)
             self.keep_lease("borrowed", lease)
         await services.cloud.close()
 

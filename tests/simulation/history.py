@@ -14,7 +14,7 @@ from tests.simulation.tpus import PREEMPTIONS
 from tpuflow.core.durations import DAY, HOUR
 from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
-from tpuflow.core.names import Stamp
+from tpuflow.core.names import LeaseLabels
 from tpuflow.core.progress import Progress
 from tpuflow.remote import without_key
 from tpuflow.tools.sweeper.tpus import Sweeper
@@ -77,7 +77,7 @@ class History:
         if not self.abandoned:
             self.referee.check_release()
         if left := self.referee.ours():
-            expiry = max(Stamp.read(tpu.labels).expires_at for tpu in left)
+            expiry = max(LeaseLabels.read(tpu.labels).expires_at for tpu in left)
             self.run(max(expiry - self.clock.now(), 0) + 4 * HOUR)
             self.sweep()
             self.run(HOUR)

@@ -6,7 +6,7 @@ from tests.simulation.scenario import BORROWED, KEY, OWNER, SETUP, WORK
 from tests.simulation.workers import Execution
 from tpuflow.core import journal as j
 from tpuflow.core.durations import MINUTE
-from tpuflow.core.names import Stamp
+from tpuflow.core.names import LeaseLabels
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Progress
 
@@ -98,7 +98,7 @@ class Referee:
                 self.given_up_on.update(self.history.cloud.tpus.values())
 
     def created(self, tpu):
-        stamp = Stamp.read(tpu.labels)
+        stamp = LeaseLabels.read(tpu.labels)
         self.check(_is_ours(tpu) and stamp.expires_at, "no leak", "a TPU has no owner or expiry")
         live = [each.zone for each in self.ours() if each.is_live]
         self.check(len(live) <= 1, "one live TPU", f"there is one in each of {live}")
@@ -187,7 +187,7 @@ class Referee:
             return
         for tpu in self.ours():
             # The journal that knew of that call is gone, so only the expiry can cover it.
-            earlier = Stamp.read(tpu.labels).generation < plan.generation
+            earlier = LeaseLabels.read(tpu.labels).generation < plan.generation
             self.check(earlier and tpu.created_at >= self.released_at - 1, "no leak", tpu.zone)
         self._check_borrowed(progress)
 
@@ -223,5 +223,5 @@ EXPECTED = {
 
 
 def _is_ours(tpu):
-    stamp = Stamp.read(tpu.labels)
+    stamp = LeaseLabels.read(tpu.labels)
     return stamp is not None and (stamp.deployment, stamp.owner) == ("ours", OWNER.digest)

@@ -3,11 +3,12 @@
 import asyncio
 import itertools
 from datetime import date
+from functools import partial
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.tpu import Tpu
@@ -31,12 +32,24 @@ async def until(condition):
     return value
 
 
+async def request(cloud, place, name, labels, metadata, wait):
+    """Make every part, with no lease."""
+    while not await cloud.backend(place).ensure(place, name, labels, metadata, wait):
+        pass
+
+
+async def delete(cloud, place, name):
+    await cloud.backend(place).remove(place, name, await cloud.observe(place, name))
+
+
 class Bench:
     """Plans and runs tests. Jobs can write to `$SHARED`, which is `self.shared` here."""
 
     def __init__(self, emulator, settings, cloud, shared, folder):
         self.control, self.project = emulator.control, emulator.project
         self.settings, self.cloud, self.shared, self.folder = settings, cloud, shared, folder
+        self.tpu_api = cloud.backends["tpu_api"].api
+        self.request, self.delete = partial(request, cloud), partial(delete, cloud)
         self.said = []
         self.services = Services(settings, cloud, self.said.append)
         self._runs = itertools.count()
@@ -85,7 +98,7 @@ class Bench:
     async def existing_tpu(self, name="theirs", accelerator="v6e-1", metadata=None):
         tpu = Tpu(accelerator=accelerator, zones=ZONE, provisioning="node")
         (place,) = tpu.places(self.project)
-        await self.cloud.request(place, name, {}, metadata or {}, None)
+        await self.request(place, name, {}, metadata or {}, None)
         await until(lambda: any(n["state"] == "READY" for n in self.control.state()["nodes"]))
         return place
 
@@ -97,6 +110,6 @@ async def bench(emulator, shared_folder, tmp_path):
     )
     shared = shared_folder / tmp_path.name
     shared.mkdir()
-    cloud = TpuApiBackend(settings, AnonymousCredentials())
+    cloud = Cloud(settings, AnonymousCredentials())
     yield Bench(emulator, settings, cloud, shared, tmp_path)
     await cloud.close()

@@ -154,8 +154,8 @@ async def _watch(
             services = Services(
                 settings, cloud, log.about(target.name or Path(given["watchdog"]).name)
             )
-            turn = await begin(services, cloud, target, given, this_process(), Path())
-            return await babysit(services, cloud, turn)
+            turn = await begin(services, target, given, this_process(), Path())
+            return await babysit(services, turn)
     except asyncio.CancelledError:
         if turn:
             log.write(_left_running(turn.key))

@@ -3,8 +3,6 @@
 import configparser
 import json
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +12,7 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuflow.backends.tpu_api.backend import TpuApiBackend
+    from tpuflow.backends.cloud import Cloud
     from tpuflow.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -51,16 +49,11 @@ def _gcloud_project() -> str | None:
     return config.get("core", "project", fallback=None)
 
 
-@asynccontextmanager
-async def open_cloud(settings: "Settings") -> AsyncIterator["TpuApiBackend"]:
-    from tpuflow.backends.tpu_api.backend import TpuApiBackend
+def open_cloud(settings: "Settings") -> "Cloud":
+    from tpuflow.backends.cloud import Cloud
     from tpuflow.cloud.credentials import default_credentials
 
-    cloud = TpuApiBackend(settings, default_credentials(settings))
-    try:
-        yield cloud
-    finally:
-        await cloud.close()
+    return Cloud(settings, default_credentials(settings))
 
 
 def print_json(value: object) -> None:

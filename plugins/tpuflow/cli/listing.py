@@ -9,13 +9,13 @@ import typer
 
 from tpuflow.cli.common import Json, Project, load_settings, need_project, print_json
 from tpuflow.cli.naming import Zone, fetch_inventory
-from tpuflow.core.errors import BadInput, TryAgain
+from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
-    from tpuflow.backends.tpu_api.inventory import Entry, Inventory
+    from tpuflow.backends.inventory import Inventory, ListedTpu
     from tpuflow.settings import Settings
 
 NOTHING = "No TPU and no queued resource."
@@ -36,17 +36,21 @@ def list_tpus(
     as_json: Json = False,
 ) -> None:
     """List TPUs and queued resources. Exits 1 if a zone did not answer or a --tpu is absent."""
-    from tpuflow.backends.tpu_api.inventory import index_of, matching
+    from tpuflow.backends.inventory import index_of, matching
 
     inventory = fetch_inventory(load_settings(project), zone)
-    chosen = {name: matching(inventory.entries, name) for name in names or ()}
-    entries = [e for e in inventory.entries if not names or any(e in m for m in chosen.values())]
+    if not inventory.tpus:
+        inventory.check()
+    chosen = {name: matching(inventory.rows, name) for name in names or ()}
+    entries = [e for e in inventory.rows if not names or any(e in m for m in chosen.values())]
     if as_json:
         print_json([{**asdict(entry), "index": index_of(entry.name)} for entry in entries])
     elif entries:
         print_table(table(entries, wide), color)
-    elif not (inventory.unreachable or names):
+    elif not (_unknown(inventory) or names):
         typer.echo(NOTHING)
+    for warning in inventory.warnings:
+        typer.echo(f"warning: {warning}", err=True)
     absent = [] if silent else [name for name, matches in chosen.items() if not matches]
     if problem := _unknown(inventory) or (absent and f"Not found: {', '.join(absent)}"):
         typer.echo(problem, err=True)
@@ -79,18 +83,16 @@ def _screen(settings: "Settings", zone: str | None, wide: bool) -> "RenderableTy
     from rich.text import Text
 
     heading = Text(f"{settings.project} at {time.strftime('%H:%M:%S')}", style="bold")
-    try:
-        inventory = fetch_inventory(settings, zone)
-    except TryAgain as error:
-        return Group(heading, Text(f"Unknown: {error}", style="red"))
-    nothing = Text("" if inventory.unreachable else NOTHING)
-    body = table(inventory.entries, wide) if inventory.entries else nothing
+    inventory = fetch_inventory(settings, zone)
+    nothing = Text("" if _unknown(inventory) else NOTHING)
+    body = table(inventory.rows, wide) if inventory.rows else nothing
     return Group(heading, body, Text(_unknown(inventory), style="red"))
 
 
 def _unknown(inventory: "Inventory") -> str:
     zones = ", ".join(inventory.unreachable)
-    return zones and f"Unknown, as they did not answer: {zones}"
+    silent = [f"Unknown, as they did not answer: {zones}"] if zones else []
+    return "\n".join([*silent, *(f"Unknown: {error}" for error in inventory.errors)])
 
 
 def new_table(*headings: str) -> "Table":
@@ -106,7 +108,7 @@ def print_table(rows: "RenderableType", color: bool | None = None) -> None:
     Console(width=None if Console().is_terminal else 400, force_terminal=color).print(rows)
 
 
-def table(entries: "list[Entry]", wide: bool = False) -> "Table":
+def table(entries: "list[ListedTpu]", wide: bool = False) -> "Table":
     from rich.text import Text
 
     cells = [_cells(entry, wide) for entry in entries]
@@ -116,10 +118,10 @@ def table(entries: "list[Entry]", wide: bool = False) -> "Table":
     return rows
 
 
-def _cells(entry: "Entry", wide: bool) -> dict[str, object]:
+def _cells(entry: "ListedTpu", wide: bool) -> dict[str, object]:
     from tpuflow.core.durations import format_duration
 
-    now, expires_at = time.time(), entry.stamp and entry.stamp.expires_at
+    now, expires_at = time.time(), entry.lease and entry.lease.expires_at
     left = expires_at and (format_duration(expires_at - now) if expires_at > now else "expired")
     cells: dict[str, object] = {
         "NAME": entry.name,
@@ -140,7 +142,7 @@ def _cells(entry: "Entry", wide: bool) -> dict[str, object]:
     return {**cells, **details} if wide else cells
 
 
-def _colour(entry: "Entry") -> str:
+def _colour(entry: "ListedTpu") -> str:
     if entry.state in ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED"):
         return "red"
     return "green" if entry.state == "READY" and entry.health in (None, "HEALTHY") else "yellow"

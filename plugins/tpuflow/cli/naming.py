@@ -9,38 +9,35 @@ from tpuflow.core.errors import TpuflowError
 from tpuflow.core.zones import ZONES, expand_zone
 
 if TYPE_CHECKING:
-    from tpuflow.backends.tpu_api.inventory import Inventory
+    from tpuflow.backends.inventory import FoundTpu, Inventory
     from tpuflow.settings import Settings
-    from tpuflow.tools.tpus.find import Target
 
 
 def fetch_inventory(settings: "Settings", zone: str | None = None) -> "Inventory":
     import asyncio
 
-    from tpuflow.backends.tpu_api.inventory import take_inventory
-
     async def fetch(project: str) -> "Inventory":
         async with open_cloud(settings) as cloud:
-            return await take_inventory(cloud.api, project, zone or "-")
+            return await cloud.list(project, zone)
 
     return asyncio.run(fetch(need_project(settings)))
 
 
-def locate(settings: "Settings", name: str, zone: str | None) -> "Target":
+def locate(settings: "Settings", name: str, zone: str | None) -> "FoundTpu":
     import asyncio
 
     from tpuflow.tools.tpus.find import find_tpu
 
-    async def find(project: str) -> "Target":
+    async def find(project: str) -> "FoundTpu":
         async with open_cloud(settings) as cloud:
-            return await find_tpu(cloud, project, name, zone, settings.poll_interval)
+            return await find_tpu(cloud, project, name, zone)
 
     return asyncio.run(find(need_project(settings)))
 
 
 def _complete_name(incomplete: str) -> list[str]:
     try:
-        entries = fetch_inventory(load_settings()).entries
+        entries = fetch_inventory(load_settings()).rows
     except TpuflowError:
         return []
     return [entry.name for entry in entries if entry.name.startswith(incomplete)]

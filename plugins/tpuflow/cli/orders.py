@@ -13,10 +13,10 @@ from tpuflow.cli.options import INTERRUPTED, DryRun
 from tpuflow.cli.terminal import Log, echo, stopping_as_for_ctrl_c
 
 if TYPE_CHECKING:
+    from tpuflow.backends.inventory import FoundTpu
     from tpuflow.core.tpu import Place
     from tpuflow.settings import Settings
     from tpuflow.tools.tpus.admin import TpuAdmin
-    from tpuflow.tools.tpus.find import Target
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Order:
     def wait(self) -> bool:
         return not self.no_wait
 
-    def locate(self, name: str) -> "Target":
+    def locate(self, name: str) -> "FoundTpu":
         return locate(self.settings, name, self.zone)
 
     def with_admin(self, name: str, work: Callable[["TpuAdmin"], Awaitable[T]]) -> T:
@@ -48,11 +48,12 @@ class Order:
         from rich.console import Console
         from rich.text import Text
 
+        from tpuflow.engine.services import Services
         from tpuflow.tools.tpus.admin import TpuAdmin
 
         async def main(log: Log) -> T:
             async with open_cloud(self.settings) as cloud:
-                return await work(TpuAdmin(self.settings, cloud, log.about(name)))
+                return await work(TpuAdmin(Services(self.settings, cloud, log.about(name))))
 
         try:
             with stopping_as_for_ctrl_c(), Console(stderr=True).status(Text(name)), Log() as log:

@@ -14,7 +14,7 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput, TpuflowError
 
 if TYPE_CHECKING:
-    from tpuflow.tools.tpus.access import Access
+    from tpuflow.tools.access import Access
     from tpuflow.tools.tpus.admin import TpuAdmin
 
 #: If this command dies too, its own lock is soon over.
@@ -60,10 +60,10 @@ def _free_lock(name: str, order: Order, yes: bool) -> None:
     from tpuflow.tools.tpus.ssh import choose_login, enter
 
     target = order.locate(name)
-    login = choose_login(order.settings, target.seen, None, for_jobs=True)
+    login = choose_login(order.settings, target.status, None, for_jobs=True)
 
     async def look(admin: "TpuAdmin") -> "tuple[Access, str]":
-        access = await enter(order.settings, admin.cloud, target, login, "all")
+        access = await enter(admin.services, target, login, "all")
         async with access.worker_group("release") as worker_group:
             views = (await worker_group.look(None, None, {})).views
         if silent := [view for view in views if view.trouble]:

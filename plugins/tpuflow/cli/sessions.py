@@ -17,8 +17,8 @@ from tpuflow.cli.options import INTERRUPTED, DryRun, User
 from tpuflow.core.errors import BadInput, TpuflowError
 
 if TYPE_CHECKING:
-    from tpuflow.tools.tpus.access import Access
-    from tpuflow.tools.tpus.find import Target
+    from tpuflow.backends.inventory import FoundTpu
+    from tpuflow.tools.access import Access
 
 Workers = Annotated[str, typer.Option("--worker", "-w", help="Such as 2, 0-3 or all.")]
 _REMOTE_PATH = re.compile(r"(?:([\w.-]+)@)?([\w.~+%-]+):(.*)", re.DOTALL)
@@ -49,7 +49,7 @@ def ssh(
         if extra or not command:
             raise BadInput("Several workers need a command after --, and take no --ssh-flag.")
         raise typer.Exit(_run_on_all(target, access, " ".join(command)))
-    with hand_over(access, target.seen, access.workers[0]) as way:
+    with hand_over(access, target.status, access.workers[0]) as way:
         words = [need_program("ssh"), *extra, *way.options, "--", way.destination, *(command or ())]
         raise typer.Exit(_call(words))
 
@@ -78,7 +78,7 @@ def scp(
     target, access = entered
     failed = []
     for worker in access.workers:
-        with hand_over(access, target.seen, worker) as way:
+        with hand_over(access, target.status, worker) as way:
             ends = [
                 f"{way.destination}:{f[3]}" if f else p for p, f in zip(paths, remote, strict=True)
             ]
@@ -120,7 +120,7 @@ def logs(
             if isinstance(run, TpuflowError):
                 problems.append(f"Worker {worker}: {run}")
             elif run.view.state == "missing":
-                problems.append(f"Worker {worker}: tpuflow has run nothing as {access.login.user}.")
+                problems.append(f"Worker {worker}: tpuflow has run nothing as {access.user}.")
         return problems
 
     try:
@@ -171,30 +171,28 @@ def _enter(
     *,
     for_jobs: bool = False,
     dry_run: bool = False,
-) -> "tuple[Target, Access] | None":
+) -> "tuple[FoundTpu, Access] | None":
     import asyncio
 
+    from tpuflow.engine.services import Services
     from tpuflow.tools.tpus.ssh import choose_login, enter
 
     settings = load_settings(project)
     target = locate(settings, name, zone)
-    login = choose_login(settings, target.seen, user, for_jobs)
+    login = choose_login(settings, target.status, user, for_jobs)
     if dry_run:
-        key = "" if login.is_in(target.seen) else ", after installing a key"
+        key = "" if login.is_in(target.status) else ", after installing a key"
         typer.echo(f"Would log in to worker {workers} of {target} as {login.user}{key}.")
         return None
 
     async def get_in() -> "Access":
         async with open_cloud(settings) as cloud:
-            access = await enter(settings, cloud, target, login, workers)
-        if access.patience and not for_jobs:  # OpenSSH would not wait for a new key.
-            await access.knock()
-        return access
+            return await enter(Services(settings, cloud, lambda _: None), target, login, workers)
 
     return target, asyncio.run(get_in())
 
 
-def _run_on_all(target: "Target", access: "Access", command: str) -> bool:
+def _run_on_all(target: "FoundTpu", access: "Access", command: str) -> bool:
     """Return whether any worker failed."""
     import asyncio
 

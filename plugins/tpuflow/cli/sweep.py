@@ -51,6 +51,8 @@ def sweep(
         typer.echo("\n".join(map(str, report.found)))
     elif not report.unknown:
         typer.echo(f"Nothing to sweep for the deployment {settings.deployment}.")
+    for warning in report.warnings:
+        typer.echo(f"warning: {warning}", err=True)
     if report.problems:
         typer.echo("\n".join(["The sweep is incomplete.", *report.problems]), err=True)
         raise typer.Exit(1)

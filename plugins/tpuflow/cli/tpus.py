@@ -32,8 +32,16 @@ def create(
         str, typer.Option("--accelerator-type", "--accelerator", "-a", help="Such as v6e-8.")
     ],
     name: Annotated[str, typer.Argument(help="A name, a number, or N+ for the next free.")] = "0+",
-    tier: Annotated[str, typer.Option(help="Or spot, preemptible or reserved.")] = "on-demand",
+    tier: Annotated[
+        str, typer.Option(help="Or spot, preemptible, reserved or flex-start.")
+    ] = "on-demand",
     queued: Annotated[bool, typer.Option("--queued", help="Wait in line for capacity.")] = False,
+    compute: Annotated[
+        bool, typer.Option("--compute", help="On Compute Engine, as TPU7x always is.")
+    ] = False,
+    reservation: Annotated[str | None, typer.Option(help="With --tier reserved.")] = None,
+    boot_image: Annotated[str | None, typer.Option(help="With --compute: PROJECT/FAMILY.")] = None,
+    boot_disk_gb: Annotated[int, typer.Option(help="With --compute.")] = 500,
     runtime: Runtime = None,
     disks: Annotated[
         list[str] | None, typer.Option("--data-disk", help="NAME or NAME:read-only. Repeatable.")
@@ -56,6 +64,8 @@ def create(
     from tpuflow.tools.fleet.shell import read_script
     from tpuflow.tools.tpus.find import choose_name
 
+    if compute and queued:
+        raise BadInput("--queued is for the Cloud TPU API, so it cannot go with --compute.")
     lifetime = parse_duration(expires) if expires else None
     script = {"startup-script": read_script(startup_script)} if startup_script else {}
     place = _place(
@@ -63,7 +73,10 @@ def create(
         {"description": description, "cidr_block": cidr},
         accelerator=accelerator,
         tier=tier,
-        provisioning="queued" if queued else "node",
+        **({"provisioning": "queued" if queued else "compute"} if queued or compute else {}),
+        reservation=reservation,
+        boot_image=boot_image,
+        boot_disk_gb=boot_disk_gb,
         runtime=runtime,
         disks=[dict(zip(("source", "mode"), d.split(":", 1), strict=False)) for d in disks or ()],
         network=network,
@@ -73,7 +86,7 @@ def create(
         labels=pairs(label, "--label"),
         metadata=pairs(metadata, "--metadata") | script,
     )
-    chosen = order.with_admin(name, lambda admin: choose_name(admin.cloud, place, name))
+    chosen = order.with_admin(name, lambda admin: choose_name(admin.services.cloud, place, name))
     if order.dry_run:
         return order.tell(chosen, place, f"would create {place}")
     order.with_admin(chosen, lambda admin: admin.create(place, chosen, lifetime, order.wait))
@@ -108,11 +121,11 @@ def delete(name: Name, order: Order, yes: Yes = False) -> None:
 def start(name: Name, order: Order) -> None:
     """Start a stopped TPU."""
     target = order.locate(name)
-    if target.seen.detail == "READY":
+    if target.status.detail == "READY":
         return order.tell(target.name, target.place, "READY")
     if order.dry_run:
         return order.tell(target.name, target.place, f"would start {target}")
-    order.with_admin(target.name, lambda admin: admin.start(target, order.wait))
+    order.with_admin(target.name, lambda admin: admin.set_running(target, True, order.wait))
     return order.tell(target.name, target.place, "READY" if order.wait else "starting", undo="stop")
 
 
@@ -122,13 +135,13 @@ def stop(name: Name, order: Order, yes: Yes = False) -> None:
     from tpuflow.tools.tpus.admin import check_can_stop
 
     target = order.locate(name)
-    if target.seen.detail == "STOPPED":
+    if target.status.detail == "STOPPED":
         return order.tell(target.name, target.place, "STOPPED")
     check_can_stop(target)
     if order.dry_run:
         return order.tell(target.name, target.place, f"would stop {target}")
     confirm(f"Stop {target}, and all that runs on it?", yes)
-    order.with_admin(target.name, lambda admin: admin.stop(target, order.wait))
+    order.with_admin(target.name, lambda admin: admin.set_running(target, False, order.wait))
     status = "STOPPED" if order.wait else "stopping"
     return order.tell(target.name, target.place, status, undo="start")
 
@@ -208,13 +221,14 @@ def _recreate(
     else:
         old, saved = found, recreating.SavedSpec.of(found)
     plan = saved.with_runtime(runtime)
-    if only_if_lost and (not old.seen.is_dead if old else saved.unwanted):
-        state = old.seen.detail if old else "deleted"
+    if only_if_lost and (not old.status.is_dead if old else saved.unwanted):
+        state = old.status.detail if old else "deleted"
         order.tell(plan.name, plan.place, f"left alone, as it is {state}")
         return False
     if plan.place.tpu.runtime != saved.place.tpu.runtime and not unlisted:
         order.with_admin(plan.name, lambda admin: recreating.check_runtime(admin, plan.place))
-    what = f"{old or plan.name} with runtime {plan.place.tpu.runtime}"
+    software = plan.place.tpu.runtime or plan.place.tpu.boot_image or "the usual image"
+    what = f"{old or plan.name} with {'runtime ' if plan.place.tpu.runtime else ''}{software}"
     if order.dry_run:
         order.tell(plan.name, plan.place, f"would recreate {what}")
         return False
@@ -227,7 +241,7 @@ def _recreate(
 
 
 def _place(order: Order, more: dict[str, Any], **fields: Any) -> "Place":
-    from tpuflow.core.tpu import Place, Tpu
+    from tpuflow.core.tpu import Place, Tpu, unqueued_by_default
     from tpuflow.suites.building import explained
     from tpuflow.suites.tree import adopt
     from tpuflow.suites.validation import validate
@@ -237,7 +251,9 @@ def _place(order: Order, more: dict[str, Any], **fields: Any) -> "Place":
     # With a runtime given, the type and zone may be newer than our tables.
     fields |= {"zones": [order.zone], "allow_unlisted": bool(fields["runtime"])}
     with explained():
-        tpu = validate(Tpu, adopt(fields))
+        tpu = validate(Tpu, adopt(unqueued_by_default(fields)))
+    if tpu.provisioning == "compute" and more["cidr_block"]:
+        raise BadInput("Compute Engine takes no --range. Use --subnetwork.")
     return Place(project=need_project(order.settings), zone=order.zone, tpu=tpu, node_fields=more)
 
 

@@ -22,11 +22,20 @@ class Compute(RestApi):
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         super().__init__("Compute Engine", settings.compute_endpoint, settings, credentials)
 
-    async def list(self, path: str, **query: Any) -> AsyncIterator[Json]:
-        """Yield a collection's items; of an `aggregated/` one, those of all zones and regions."""
+    async def list(
+        self, path: str, unreachable: set[str] | None = None, **query: Any
+    ) -> AsyncIterator[Json]:
+        """Yield a collection's items; of an `aggregated/` one, those of all zones and regions.
+
+        :param unreachable: Gains the zones and regions that do not answer, which otherwise fail it.
+        """
         query["maxResults"] = PAGE_SIZE
+        if unreachable is not None and "/aggregated/" in path:
+            query["returnPartialSuccess"] = "true"
         while True:
             page = await self.call("GET", path, **query)
+            if unreachable is not None:
+                unreachable.update(each.rpartition("/")[2] for each in page.get("unreachables", []))
             items = page.get("items", [])
             if isinstance(items, dict):
                 kind = path.rpartition("/")[2]
@@ -51,9 +60,13 @@ class Compute(RestApi):
             raise CloudError(fault)
 
 
-def path_of(resource: Mapping[str, Any]) -> str:
+def path_of(resource: Mapping[str, Any], link: str = "selfLink") -> str:
     """Links name another host than the endpoint, so only their ends are followed."""
-    return "projects/" + str(resource["selfLink"]).partition("/projects/")[2]
+    return "projects/" + str(resource.get(link)).partition("/projects/")[2]
+
+
+def network_path(network: str) -> str:
+    return network if "/" in network else f"global/networks/{network}"
 
 
 def fault_of(operation: Mapping[str, Any]) -> Fault | None:

@@ -8,6 +8,7 @@ from google.rpc import code_pb2 as code
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.outcomes import Fault, FaultKind
 
+_API_DISABLED = "API has not been used in project"
 # Texts come first: one code covers stockouts, quotas and rate limits, and one cause has many codes.
 _BY_TEXT = [
     (r"per[ _]?(minute|second|\d+ ?seconds)|/qps/", FaultKind.RATE_LIMITED),
@@ -25,7 +26,7 @@ _BY_TEXT = [
     (r"permission denied on '?locations/", FaultKind.WRONG_PLACE),
     (r"constraints/\w+\.|org(ani[sz]ation)?('s)?[ _]polic(y|ies)", FaultKind.DENIED),
     (r"permissions? denied (on|when)|required '[\w.]+' permission", FaultKind.DENIED),
-    (r"billing.*(disabled|enabled)|API has not been used in project", FaultKind.DENIED),
+    (rf"billing.*(disabled|enabled)|{_API_DISABLED}", FaultKind.DENIED),
     (
         r"(\b(sub)?networks?|\bsubnet|service account)\b.*"
         r"(not (be )?found|does not exist|is not valid)|private (ip )?google access",
@@ -33,7 +34,9 @@ _BY_TEXT = [
     ),
 ]
 #: Users choose these names, so their words say nothing about the error.
-_OWN_NAMES = re.compile(r"projects/\S+/(nodes|queuedResources|instances|firewalls)/[\w-]+")
+_OWN_NAMES = re.compile(
+    r"projects/\S+/(nodes|queuedResources|instance\w+|resourcePolicies|firewalls)/[\w-]+"
+)
 _REMEDIES = {
     "compute.requireShieldedVm": "Set `secure_boot: true` on the TPU.",
     "compute.vmExternalIpAccess": "Set `external_ips: false` on the TPU.",
@@ -79,7 +82,8 @@ def classify(status: int, message: str, *, final: bool = False, cores: int = 0) 
     if status == code.UNAUTHENTICATED:
         remedies.append(_LOG_IN)
     explained = " ".join([message or f"code {status}", *remedies])
-    return Fault(kind=kind or _BY_CODE.get(status, otherwise), message=explained)
+    kind = kind or _BY_CODE.get(status, otherwise)
+    return Fault(kind=kind, message=explained, api_disabled=_API_DISABLED in message)
 
 
 def classify_login(error: Exception, http_status: int | None = None) -> Fault:

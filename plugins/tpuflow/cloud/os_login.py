@@ -1,9 +1,9 @@
 """OS Login: SSH keys in the caller's profile, for VMs that ignore those in their metadata."""
 
 import asyncio
-import math
 import time
 from collections.abc import Mapping
+from functools import partial
 from urllib.parse import quote
 
 from google.auth import jwt
@@ -13,6 +13,7 @@ from google.auth.exceptions import GoogleAuthError
 from tpuflow.cloud.compute import Compute
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.rest import Json, RestApi
+from tpuflow.cloud.sharing import SharedCalls
 from tpuflow.cloud.tokens import refresh
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
@@ -37,7 +38,9 @@ class OsLogin:
         self._compute = Compute(settings, credentials)
         self._credentials = credentials
         self._account = settings.os_login_account
-        self._projects: dict[str, tuple[float, bool]] = {}
+        # A fleet's hosts all ask the same.
+        self._projects = SharedCalls[Json](PROJECT_REREAD_AFTER, shares_failures=False)
+        self._additions = SharedCalls[str](PROJECT_REREAD_AFTER, shares_failures=False)
 
     async def close(self) -> None:
         await self._api.close()
@@ -45,25 +48,27 @@ class OsLogin:
 
     async def is_on_in(self, project: str) -> bool:
         """Tell what the project's metadata says. False if it cannot be read."""
-        valid_until, is_on = self._projects.get(project, (-math.inf, False))
-        if time.monotonic() < valid_until:
-            return is_on
         try:
-            found = await self._compute.call("GET", f"projects/{project}")
+            read = partial(self._compute.call, "GET", f"projects/{project}")
+            found = await self._projects.get(project, read)
         except CloudError:
-            return is_on
+            return False
         items = found.get("commonInstanceMetadata", {}).get("items", [])
-        is_on = bool(os_login_in({item["key"]: item.get("value", "") for item in items}))
-        self._projects[project] = time.monotonic() + PROJECT_REREAD_AFTER, is_on
-        return is_on
+        return bool(os_login_in({item["key"]: item.get("value", "") for item in items}))
 
     async def admits(self, project: str, public: str) -> bool:
         keys = _keys(await self._profile(project)).values()
-        return any(_is(key, public) and not _has_expired(key) for key in keys)
+        if not (is_in := any(_is(key, public) and not _has_expired(key) for key in keys)):
+            self._additions.forget((project, public))
+        return is_in
 
     async def add(self, project: str, public: str, expires_at: float) -> str:
         """Put the key into the profile, or set its expiry. Return the user to log in as."""
-        await self.remove(project, public)  # An import need not change a known key's expiry.
+        add = partial(self._add, project, public, expires_at)
+        return await self._additions.get((project, public), add)
+
+    async def _add(self, project: str, public: str, expires_at: float) -> str:
+        await self._remove(project, public)  # An import need not change a known key's expiry.
         body = {"key": f"{public} {COMMENT}", "expirationTimeUsec": str(int(expires_at * 1e6))}
         path = f"{await self._user()}:importSshPublicKey"
         profile = (await self._api.call("POST", path, body, projectId=project))["loginProfile"]
@@ -73,6 +78,10 @@ class OsLogin:
         return str(accounts[0]["username"])
 
     async def remove(self, project: str, public: str) -> None:
+        self._additions.forget((project, public))
+        await self._remove(project, public)
+
+    async def _remove(self, project: str, public: str) -> None:
         """Remove the key, and our expired ones: those that crashes left would fill the profile."""
         for fingerprint, key in _keys(await self._profile(project)).items():
             is_litter = key.get("key", "").split()[2:] == [COMMENT] and _has_expired(key)

@@ -10,7 +10,7 @@ from google.rpc import code_pb2 as code
 
 from tpuflow.cloud.faults import CloudError, classify
 from tpuflow.cloud.tokens import Token
-from tpuflow.core.outcomes import FaultKind
+from tpuflow.core.outcomes import Fault, FaultKind
 from tpuflow.settings import Settings, is_loopback
 
 Json = dict[str, Any]
@@ -70,7 +70,7 @@ class RestApi:
     async def call(self, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
         if self.is_off_limits:
             message = f"{self._title} at {self._endpoint} is not called, as the TPU API is local."
-            raise CloudError(classify(code.INVALID_ARGUMENT, message))
+            raise CloudError(Fault(kind=FaultKind.INVALID, message=message, api_disabled=True))
         headers = await self._authorization()
         try:
             reply = await self._client.request(verb, path, json=body, params=query, headers=headers)
@@ -116,5 +116,7 @@ def _content(title: str, reply: httpx.Response) -> Json:
         message = f"{title} gave an unreadable answer (HTTP {reply.status_code})."
         raise CloudError(classify(code.UNAVAILABLE, message))
     reason = next((each.get("reason") for each in error.get("errors", [])), "")
+    if error.get("status") == "ALREADY_EXISTS":  # How the APIs other than Compute say it.
+        reason = "alreadyExists"
     status = _BY_REASON.get(reason) or BY_HTTP_STATUS.get(reply.status_code, code.UNAVAILABLE)
     raise CloudError(classify(status, str(error.get("message", ""))))

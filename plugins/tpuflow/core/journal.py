@@ -51,26 +51,32 @@ class Called(BaseEvent):
 
     kind: Literal["called"] = "called"
     call: Literal["create", "delete", "grant", "revoke"]
-    #: Set where the call goes to the OS Login profile, not to the TPU.
+    #: Set where access is granted to the caller's account in this project, not on the TPU.
     os_login_project: str | None = None
 
 
 class Granted(BaseEvent):
-    """Our key is in the OS Login profile."""
+    """The caller's account has been given access, as this user."""
 
     kind: Literal["granted"] = "granted"
     user: str
 
 
 class Revoked(BaseEvent):
-    """We are done with the OS Login profile."""
+    """The caller's account no longer has that access."""
 
     kind: Literal["revoked"] = "revoked"
 
 
+class PartMade(BaseEvent):
+    """The last create call made a part that the request needs. The next makes another."""
+
+    kind: Literal["part_made"] = "part_made"
+
+
 class Accepted(BaseEvent):
     kind: Literal["accepted"] = "accepted"
-    #: Where a plain node's failure shows, since the node itself vanishes.
+    #: Where a failure shows that leaves no TPU behind to ask.
     operation: str | None = None
     #: The marks of a TPU that was there already, and so lacks this request's labels.
     adopted: tuple[str, ...] = ()
@@ -88,6 +94,7 @@ class Ready(BaseEvent):
     uid: str
     accelerator: str
     workers: tuple[Worker, ...]
+    backend: str = "tpu_api"
 
 
 class Relisted(BaseEvent):
@@ -174,7 +181,7 @@ class Abandoned(BaseEvent):
 
 
 class Revisited(BaseEvent):
-    """A borrowed TPU that this journal does not hold still has our key, and is cleaned up."""
+    """A borrowed TPU that this journal does not hold still grants us access, and is cleaned up."""
 
     kind: Literal["revisited"] = "revisited"
     request: Requested
@@ -210,6 +217,8 @@ class ReleaseAsked(BaseEvent):
     kind: Literal["release_asked"] = "release_asked"
     #: The TPU is not to be kept for a look at a failure.
     at_once: bool = False
+    #: The delete call is not to wait for the job to stop, or for a worker to answer.
+    in_haste: bool = False
 
 
 class Released(BaseEvent):
@@ -249,6 +258,7 @@ Event = Annotated[
     | Called
     | Granted
     | Revoked
+    | PartMade
     | Accepted
     | Rejected
     | Ready

@@ -17,10 +17,16 @@ REQUEST_LABEL = "tpuflow-request"
 EXPIRES_LABEL = "tpuflow-expires"
 # These three are for people and billing reports; they prove nothing.
 DAG_LABEL, RUN_LABEL, TEST_LABEL = "tpuflow-dag", "tpuflow-run", "tpuflow-test"
+#: An account on a VM.
+USER = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}$"
 
 
 def slug(text: str, length: int = 63) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:length].rstrip("-")
+
+
+def is_resource_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", text))
 
 
 def check_label(key: str, value: str) -> None:
@@ -63,7 +69,7 @@ class Owner(Stored):
 
 
 @dataclass(frozen=True)
-class Stamp:
+class LeaseLabels:
     """What a TPU's labels prove about it."""
 
     deployment: str
@@ -73,7 +79,7 @@ class Stamp:
     expires_at: float | None
 
     @classmethod
-    def read(cls, labels: Mapping[str, str]) -> "Stamp | None":
+    def read(cls, labels: Mapping[str, str]) -> "LeaseLabels | None":
         """Return None unless all of our labels are there and readable."""
         try:
             return cls(

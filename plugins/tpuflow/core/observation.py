@@ -9,11 +9,13 @@ from tpuflow.core.outcomes import Fault, FaultKind
 
 
 class Phase(StrEnum):
-    """The states of queued resources and nodes, reduced to those that call for different steps."""
+    """Every backend's states, reduced to those that call for different steps."""
 
     #: Could not find out. This never means gone.
     UNKNOWN = "unknown"
     ABSENT = "absent"
+    #: Only parts that come before the request, or outlast it, such as an instance template.
+    PARTIAL = "partial"
     QUEUED = "queued"
     PROVISIONING = "provisioning"
     READY = "ready"
@@ -46,25 +48,31 @@ class TpuStatus:
     #: The cloud's own words, such as `PREEMPTED`.
     detail: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    #: Why it failed, or why it could not be read.
+    #: Why it failed, why it waits, or why it could not be read.
     fault: Fault | None = None
     #: False while the cloud would refuse a delete.
     deletable: bool = True
-    #: Tells a node from its namesakes.
+    #: Tells a TPU that has workers from its namesakes.
     uid: str = ""
     accelerator: str = ""
     workers: tuple[Worker, ...] = ()
     #: Changes with each maintenance event.
     maintenance: str = ""
-    #: The node's metadata, which holds the SSH keys.
     metadata: Mapping[str, str] = field(default_factory=dict)
-    #: One for its queued resource and one for each node. No namesake shares any.
+    #: One for each part that was seen, such as a queued resource and its node. No namesake has any.
     marks: tuple[str, ...] = ()
+    #: It does not run, but has its disks and can come back.
+    is_stopped: bool = False
+    #: Which one answered.
+    backend: str = "tpu_api"
+
+    @classmethod
+    def unknown(cls, fault: Fault) -> "TpuStatus":
+        return cls(Phase.UNKNOWN, f"unknown ({fault.message})", fault=fault)
 
     @property
-    def is_parked(self) -> bool:
-        """It does not run, but has its disks and can come back."""
-        return self.detail in ("STOPPING", "STOPPED", "HIDING", "HIDDEN")
+    def exists(self) -> bool:
+        return self.phase not in (Phase.ABSENT, Phase.UNKNOWN)
 
     @property
     def is_denied(self) -> bool:
@@ -74,7 +82,11 @@ class TpuStatus:
 
     @property
     def is_dead(self) -> bool:
-        return self.phase in (Phase.CLOSING, Phase.LOST, Phase.FAILED) and not self.is_parked
+        ended = (Phase.CLOSING, Phase.LOST, Phase.FAILED, Phase.PARTIAL)
+        return self.phase in ended and not self.is_stopped
+
+
+ABSENT = TpuStatus(Phase.ABSENT, "not found")
 
 
 class RunState(StrEnum):
@@ -130,11 +142,27 @@ class WorkerView:
     locked_by: str | None = None
 
 
-class OsLoginKey(StrEnum):
-    """Our key in the caller's OS Login profile."""
+@dataclass(frozen=True)
+class AccessStatus:
+    """Whether the workers should let us in, as far as the cloud tells."""
 
-    MISSING = "missing"
-    PRESENT = "present"
+    granted: bool = True
+    #: The TPU itself carries a grant of ours, which a borrowed one must not be left with.
+    on_tpu: bool = True
+    #: It is granted to the caller's account, and so outlasts the TPU.
+    by_account: bool = False
+    #: The likely cause, should the workers keep refusing us.
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class FailingCall:
+    """A call that has failed every time since it first did."""
+
+    seconds: float
+    message: str
+    #: Nothing suggests that another try would go better.
+    is_permanent: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,15 +170,13 @@ class Observation:
     #: By index of place. A place that was not looked at is not here.
     tpus: Mapping[int, TpuStatus] = field(default_factory=dict)
     workers: tuple[WorkerView, ...] = ()
-    #: Whether the TPU lets our SSH key in, as far as its metadata tells.
-    key_installed: bool = True
-    #: None unless the TPU uses OS Login, and so ignores the keys in its metadata.
-    os_login: OsLoginKey | None = None
+    access: AccessStatus = AccessStatus()
+    failing: FailingCall | None = None
     #: For how long, without a break in watching, the TPU has been unsettled or a worker silent.
     #: With no request open: for how long a place has denied us a look.
     doubt: float = 0
     slot_free: bool = False
     #: The leases that keep us waiting for one.
     slot_holders: tuple[str, ...] = ()
-    #: With no request open: the borrowed places whose TPU still has our SSH key.
-    with_our_key: tuple[int, ...] = ()
+    #: With no request open: the borrowed places whose TPU still grants us access.
+    with_our_access: tuple[int, ...] = ()

@@ -53,3 +53,5 @@ class Fault(Stored):
 
     kind: FaultKind
     message: str
+    #: The API is switched off in the project, which therefore holds nothing of it.
+    api_disabled: bool = False

@@ -8,6 +8,7 @@ from tpuflow.core.durations import HOUR, MINUTE
 from tpuflow.core.metrics import StoredMetric
 from tpuflow.core.model import Stored
 from tpuflow.core.names import Owner
+from tpuflow.core.policy import BABYSIT, BORROWED, TEST, Policy
 from tpuflow.core.secrets import StoredSecret
 from tpuflow.core.tpu import Place
 
@@ -38,8 +39,13 @@ class Budgets(Stored):
     denied: float = 5 * MINUTE
     #: For a passed step's outputs to be fetched and saved, from the first try that failed.
     collect: float = 5 * MINUTE
+    #: For any one call that keeps failing, where no other deadline comes first.
+    failing: float = HOUR
     release: float = 20 * MINUTE
+    #: How long a release may be put off by a TPU that cannot be deleted while it is being made.
+    provisioning: float = 3 * HOUR
     keep_on_failure: float = 0
+    requests: int | None = None
     preemptions: int | None = 3
     #: How many times in a row a failed or stalled job is started again.
     restarts: int = 0
@@ -78,10 +84,15 @@ class Watch(Stored):
     #: Added to the TPU's metadata, and read anew for each create call.
     secret_metadata: dict[str, StoredSecret] = {}
 
+    @property
+    def policy(self) -> Policy:
+        choices = {"keeps": not self.release, "startup_is_job": self.startup_is_job}
+        return BABYSIT.model_copy(update=choices)
+
 
 class Plan(Stored):
     owner: Owner
-    #: The name of the queued resource and its node.
+    #: The TPU's name, in every place.
     name: str
     #: Rises each time the owner starts afresh. Nothing of an older generation is adopted.
     generation: int
@@ -91,6 +102,10 @@ class Plan(Stored):
     budgets: Budgets = Budgets()
     limit: Limit | None = None
     watch: Watch | None = None
+    #: For a tool. A test's and a watch's follow from the other fields.
+    policy: Policy | None = None
+    #: For a tool: the labels of every request, in place of those that tell requests apart.
+    labels: dict[str, str] | None = None
     #: Steps that other tasks will add to the journal. Without them the job has not passed.
     awaited_steps: tuple[str, ...] = ()
     #: The night that the result belongs to.
@@ -103,6 +118,11 @@ class Plan(Stored):
     quarantined: bool = False
     #: The build under test is older than it should be.
     stale: bool = False
+
+    def policy_for(self, place: int | None) -> Policy:
+        if place is not None and self.places[place].borrowed:
+            return BORROWED
+        return self.policy or (self.watch.policy if self.watch else TEST)
 
     def tpu_name(self, place: int) -> str:
         return self.places[place].tpu.existing or self.name

@@ -49,6 +49,7 @@ class Hold:
     rejection: Fault | None = None
     #: A create call was told that the name exists, which can be the answer to one that worked.
     name_taken: bool = False
+    has_parts: bool = False
     #: When create calls were sent that may yet take effect.
     unanswered: list[float] = field(default_factory=list)
     calls: Counter[str] = field(default_factory=Counter)
@@ -56,7 +57,7 @@ class Hold:
     ready: j.Ready | None = None
     boot: Boot = field(default_factory=lambda: Boot(since=0))
     ever_connected: bool = False
-    #: Whom OS Login lets us in as.
+    #: Whom the caller's account lets us in as.
     user: str | None = None
     abandoned: j.Abandoned | None = None
     vacated: bool = False
@@ -65,6 +66,16 @@ class Hold:
     @property
     def is_adopted(self) -> bool:
         return bool(self.accepted and self.accepted.adopted)
+
+    @property
+    def may_exist(self) -> bool:
+        return bool(self.accepted or self.unanswered or self.name_taken or self.has_parts)
+
+    @property
+    def marks(self) -> set[str]:
+        """Of the very TPU that the lease has attached to, or has seen READY."""
+        adopted = self.accepted.adopted if self.accepted else ()
+        return {*adopted, *(self.ready.uid.split("+") if self.ready else ())} - {""}
 
     @property
     def place(self) -> int:
@@ -110,13 +121,14 @@ class Progress:
         self.ended: j.Ended | None = None
         self.release_asked = False
         self.release_at_once = False
+        self.release_in_haste = False
         #: When the present effort to remove a TPU began, and when it last got more time.
         self.removing_since = 0.0
         self.removal_clock = 0.0
         self.tried_to_delete = False
-        #: Set while our key may be in the OS Login profile.
-        self.os_login_project: str | None = None
-        self.os_login_revokes = 0
+        #: Set while the caller's account may have access that we gave it.
+        self.account_project: str | None = None
+        self.account_revokes = 0
         self.closed: j.Released | j.Leaked | None = None
         for event in journal.events:
             self.apply(event)
@@ -124,6 +136,10 @@ class Progress:
     @property
     def run(self) -> Run | None:
         return self.hold.boot.run if self.hold else None
+
+    @property
+    def place(self) -> int | None:
+        return self.hold.place if self.hold else None
 
     @property
     def held(self) -> Hold:
@@ -171,8 +187,8 @@ class Progress:
     @apply.register
     def _called(self, event: j.Called) -> None:
         if event.os_login_project:
-            self.os_login_project = event.os_login_project
-            self.os_login_revokes += event.call == "revoke"
+            self.account_project = event.os_login_project
+            self.account_revokes += event.call == "revoke"
         if event.call == "delete" and not self.tried_to_delete:
             self.tried_to_delete, self.removal_clock = True, event.at
         if self.hold is None:
@@ -189,7 +205,12 @@ class Progress:
 
     @apply.register
     def _revoked(self, event: j.Revoked) -> None:
-        self.os_login_project = None
+        self.account_project = None
+
+    @apply.register
+    def _part_made(self, event: j.PartMade) -> None:
+        self.held.has_parts, self.held.rejection = True, None
+        del self.held.unanswered[-1:], self.held.calls["create"]
 
     @apply.register
     def _accepted(self, event: j.Accepted) -> None:
@@ -340,6 +361,7 @@ class Progress:
     def _release_asked(self, event: j.ReleaseAsked) -> None:
         self.release_asked, self.surveyed, self.closed = True, False, None
         self.release_at_once |= event.at_once
+        self.release_in_haste |= event.in_haste
         self._begin_removal(event)
 
     @apply.register

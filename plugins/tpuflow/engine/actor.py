@@ -6,7 +6,6 @@ from functools import singledispatchmethod
 
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core import journal as j
-from tpuflow.core.durations import DAY
 from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
 from tpuflow.core.lifecycle import Situation
 from tpuflow.core.lifecycle import actions as a
@@ -15,19 +14,10 @@ from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Run
 from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.observer import Observer
-from tpuflow.remote import (
-    LeaseKey,
-    WorkerGroup,
-    warnings_about,
-    with_key,
-    without_key,
-    wrap_startup_script,
-)
+from tpuflow.remote import WorkerGroup, warnings_about, wrap_startup_script
 
 #: How long after a step's deadline the workers stop it by themselves, if we have not.
 BACKSTOP_DELAY = 120
-#: For the OS Login key of a lease that never expires. It is added again when it is refused.
-LONGEST_KEY_LIFE = 7 * DAY
 
 
 class Actor:
@@ -41,12 +31,6 @@ class Actor:
         if self.observer.worker_group is None:
             raise TryAgain("the workers cannot be reached")
         return self.observer.worker_group
-
-    @property
-    def key(self) -> LeaseKey:
-        self.services.settings.identity()
-        assert self.observer.key
-        return self.observer.key
 
     @singledispatchmethod
     async def act(self, action: object, s: Situation) -> None:
@@ -73,10 +57,12 @@ class Actor:
     @act.register
     async def _create(self, action: a.Create, s: Situation) -> None:
         hold, plan = s.hold, self.plan
-        labels = plan.owner.labels(plan.generation, hold.request.number, hold.expires_at)
+        labels = plan.labels
+        if labels is None:
+            labels = plan.owner.labels(plan.generation, hold.request.number, hold.expires_at)
         metadata = {**s.place.tpu.metadata, **self._secret_metadata()}
-        metadata["ssh-keys"] = self._with_our_key(metadata.get("ssh-keys", ""), s)
-        if script := metadata.get("startup-script"):
+        metadata["ssh-keys"] = self.observer.access.add_key(metadata.get("ssh-keys", ""), hold)
+        if (script := metadata.get("startup-script")) and not s.policy.is_interactive:
             env, is_real = self._env(s.progress.attempt), not self.services.settings.api_is_local
             metadata["startup-script"] = wrap_startup_script(script, env, configure_apt=is_real)
         if plan.limit:
@@ -85,13 +71,17 @@ class Actor:
         wait = action.valid_until and action.valid_until - s.now
         await self.record(j.Called(at=self.services.now(), call="create"))
         try:
-            operation = await self.services.cloud.request(s.place, s.name, labels, metadata, wait)
+            backend = self.services.cloud.backend(s.place)
+            operation = await backend.ensure(s.place, s.name, labels, metadata, wait)
         except CloudError as error:
             if error.fault.kind is FaultKind.TRANSIENT:
                 raise
             await self.record(j.Rejected(at=self.services.now(), fault=error.fault))
         else:
-            await self.record(j.Accepted(at=self.services.now(), operation=operation))
+            now = self.services.now()
+            await self.record(
+                j.Accepted(at=now, operation=operation) if operation else j.PartMade(at=now)
+            )
 
     def _secret_metadata(self) -> dict[str, str]:
         references = self.plan.watch.secret_metadata if self.plan.watch else {}
@@ -113,47 +103,18 @@ class Actor:
     @act.register
     async def _delete(self, action: a.Delete, s: Situation) -> None:
         await self.record(j.Called(at=s.now, call="delete", message=action.reason))
-        await self.services.cloud.release(self.plan.places[action.place], self.plan.name)
+        place = self.plan.places[action.place]
+        await self.services.cloud.backend(place).remove(
+            place, self.plan.name, s.status(action.place)
+        )
 
     @act.register
     async def _grant(self, action: a.Grant, s: Situation) -> None:
-        if s.seen.os_login:
-            await self._join_os_login(s)
-            return
-        await self.record(j.Called(at=s.now, call="grant"))
-        await self.services.cloud.edit_ssh_keys(
-            s.place, s.name, lambda old: self._with_our_key(old, s)
-        )
+        await self.observer.access.grant(s, self.record)
 
     @act.register
     async def _revoke(self, action: a.Revoke, s: Situation) -> None:
-        if s.progress.hold is None:
-            await self._leave_os_login(s)
-            return
-        await self.record(j.Called(at=s.now, call="revoke"))
-        public = self.key.public
-        await self.services.cloud.edit_ssh_keys(
-            s.place, s.name, lambda old: without_key(old, public)
-        )
-
-    async def _join_os_login(self, s: Situation) -> None:
-        project, until = s.place.project, s.hold.expires_at or s.now + LONGEST_KEY_LIFE
-        await self.record(j.Called(at=s.now, call="grant", os_login_project=project))
-        user = await self.services.cloud.os_login.add(project, self.key.public, until)
-        message = f"logging in as {user}, through OS Login"
-        await self.record(j.Granted(at=self.services.now(), user=user, message=message))
-
-    async def _leave_os_login(self, s: Situation) -> None:
-        project, key = s.progress.os_login_project, self.observer.key
-        assert project
-        await self.record(j.Called(at=s.now, call="revoke", os_login_project=project))
-        if key is None:
-            raise TryAgain("our key cannot be told from others without the deployment's secret")
-        await self.services.cloud.os_login.remove(project, key.public)
-        await self.record(j.Revoked(at=self.services.now()))
-
-    def _with_our_key(self, keys: str, s: Situation) -> str:
-        return with_key(keys, self.services.settings.ssh_user, self.key.public, s.hold.expires_at)
+        await self.observer.access.revoke(s, self.record)
 
     @act.register
     async def _lock(self, action: a.Lock, s: Situation) -> None:

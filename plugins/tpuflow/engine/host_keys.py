@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
+from tpuflow.core.lifecycle.situation import place_of
 from tpuflow.core.observation import TpuStatus, Trouble, Worker, WorkerView
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Hold
@@ -48,14 +49,14 @@ class HostKeys:
     async def _ask_the_cloud(
         self, hold: Hold, workers: Sequence[Worker], *, may_wait: bool
     ) -> list[Worker]:
-        place, name = self._plan.places[hold.place], self._plan.tpu_name(hold.place)
+        place, name = place_of(self._plan, hold), self._plan.tpu_name(hold.place)
         memory, now = self._memory, self._services.now()
         try:
-            published = await self._services.cloud.identify(place, name, workers)
+            published = await self._services.cloud.backend(place).identify(place, name, workers)
         except TryAgain as error:
             since = memory.host_keys_unread_since = memory.host_keys_unread_since or now
             if may_wait and now < since + LONGEST_WAIT_FOR_HOST_KEYS:
                 raise TryAgain(f"its host key could not be read ({error})") from None
             return [worker.model_copy(update={"host_keys": ()}) for worker in workers]
         memory.host_keys_unread_since = None
-        return published
+        return list(published)

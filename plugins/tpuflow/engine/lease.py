@@ -5,26 +5,31 @@ from typing import Self
 
 from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
 from tpuflow.core.journal import (
+    Accepted,
     Ended,
     Event,
     Journal,
     Leaked,
     ReleaseAsked,
     Released,
+    Removed,
     StepEnded,
     StepFailing,
     StepStarted,
 )
 from tpuflow.core.lifecycle import Action, Goal, Situation, decide
-from tpuflow.core.lifecycle.actions import Done, Launch, Record, Wait
+from tpuflow.core.lifecycle.actions import Create, Delete, Done, Record, Wait
 from tpuflow.core.lifecycle.health import evidence_of_loss
+from tpuflow.core.lifecycle.needs import is_settled
 from tpuflow.core.observation import Observation
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.core.steps import Step
+from tpuflow.engine.access import Login
 from tpuflow.engine.actor import Actor
 from tpuflow.engine.errors import as_try_again, describe
+from tpuflow.engine.failures import note_call
 from tpuflow.engine.memory import Memory
 from tpuflow.engine.observer import Observer
 from tpuflow.engine.services import Services
@@ -42,6 +47,7 @@ class Lease:
 
     :param save: Stores the journal durably. It is called before anything that depends on it. A
         release goes ahead even if that fails.
+    :param login: A person's, in place of the lease's own.
     """
 
     def __init__(
@@ -51,10 +57,11 @@ class Lease:
         services: Services,
         save: Callable[[Journal], None] = lambda journal: None,
         memory: Memory | None = None,
+        login: Login | None = None,
     ) -> None:
         self.plan, self.services, self._save = plan, services, save
         self.progress = Progress(journal)
-        self.observer = Observer(plan, services, memory or Memory())
+        self.observer = Observer(plan, services, memory or Memory(), login)
         self._actor = Actor(self.observer, self.record)
         self._waiting_for = ""
         self._releasing = False
@@ -96,13 +103,14 @@ class Lease:
         self._store(journal)
         self.progress.journal = journal
 
-    async def ask_release(self, *, at_once: bool = False) -> None:
+    async def ask_release(self, *, at_once: bool = False, in_haste: bool = False) -> None:
         """End the lease for good. Asking again gives a leaked TPU another try.
 
         :param at_once: Do not keep the TPU, as `keep_on_failure` would.
+        :param in_haste: Do not wait for the job to stop either.
         """
         self._releasing = True
-        await self.record(ReleaseAsked(at=self.services.now(), at_once=at_once))
+        await self.record(ReleaseAsked(at=self.services.now(), at_once=at_once, in_haste=in_haste))
 
     async def reach(self, goal: Goal) -> None:
         """Act and wait in this process until the goal is reached."""
@@ -112,34 +120,41 @@ class Lease:
     async def advance(self, goal: Goal) -> bool:
         """Act until there is nothing to do but wait. Return whether the goal is reached."""
         self._releasing |= goal is Goal.RELEASED
-        while True:
-            action, situation = await self._decide(goal)
+        seen = None
+        while not is_settled(goal, self.progress):
+            action, situation = await self._decide(goal, seen)
             if isinstance(action, Done | Wait):
                 self._mention(action)
                 return isinstance(action, Done)
             if not await self._act(action, situation):
                 return False
+            # A step that was just announced is on no worker, so another look would add nothing.
+            is_announced = isinstance(action, Record) and isinstance(action.event, StepStarted)
+            seen = situation.seen if is_announced else None
+        return True
 
-    async def start_step(self, kind: str) -> None:
-        """Launch the next step if it is of this kind and due, and leave all else to others."""
-        step = self.progress.next_step
-        while step and step.kind == kind and not (self.progress.run and self.progress.run.launched):
-            action, situation = await self._decide(Goal.FINISHED)
-            if not (_starts_a_step(action) and await self._act(action, situation)):
-                return
-
-    async def _decide(self, goal: Goal) -> tuple[Action, Situation]:
-        situation = self.situation(goal, await self.observer.observe(self.progress, direct=True))
-        return decide(situation), situation
+    async def _decide(self, goal: Goal, seen: Observation | None) -> tuple[Action, Situation]:
+        seen = seen or await self.observer.observe(self.progress, goal, direct=True)
+        action, pace = decide(situation := self.situation(goal, seen)), self.services.pace
+        if pace and isinstance(action, Create | Delete) and await pace.turn():
+            # The wait may have been long.
+            seen = await self.observer.confirm(self.progress, goal, seen)
+            action = decide(situation := self.situation(goal, seen))
+        return action, situation
 
     async def _act(self, action: Action, situation: Situation) -> bool:
+        call, memory = type(action).__name__, self.observer.memory
         try:
             with as_try_again():
                 await self._actor.act(action, situation)
         except (TryAgain, StepRefused) as error:  # The deadlines bound both.
+            note_call(memory, call, error, self.services.now())
             self.services.log(f"will try again: {error}")
             await self.services.sleep(min(self.services.settings.poll_interval, 1))
             return False
+        note_call(memory, call, None, self.services.now())
+        if isinstance(action, Record) and isinstance(action.event, Accepted | Removed):
+            memory.failures.clear()  # They were about a request that is now settled.
         return True
 
     async def watch(self, goal: Goal) -> None:
@@ -151,16 +166,16 @@ class Lease:
             await self.observer.pause(self.progress, pause)
 
     async def _next_action(self, goal: Goal) -> Action:
-        seen = await self.observer.observe(self.progress, direct=False)
+        seen = await self.observer.observe(self.progress, goal, direct=False)
         action = decide(self.situation(goal, seen))
         if isinstance(action, Wait):
             return action
-        return decide(self.situation(goal, await self.observer.confirm(self.progress, seen)))
+        return decide(self.situation(goal, await self.observer.confirm(self.progress, goal, seen)))
 
     async def stop_step(self) -> None:
         """Stop the running step without touching the journal, for a task that was cancelled."""
         run = self.progress.run
-        await self.observer.observe(self.progress, direct=True)
+        await self.observer.observe(self.progress, Goal.FINISHED, direct=True)
         if run:
             await self._actor.stop(run)
 
@@ -182,11 +197,6 @@ class Lease:
         if isinstance(action, Wait) and action.reason != self._waiting_for:
             self._waiting_for = action.reason
             self.services.log(f"waiting {action.reason}")
-
-
-def _starts_a_step(action: Action) -> bool:
-    announced = isinstance(action, Record) and isinstance(action.event, StepStarted)
-    return announced or isinstance(action, Launch)
 
 
 def _is_news(event: Event) -> bool:

@@ -5,6 +5,13 @@ from pydantic import BaseModel
 from tpuflow.core.observation import Phase
 
 
+class Failures(BaseModel):
+    since: float
+    latest: float
+    message: str
+    is_permanent: bool
+
+
 class Memory(BaseModel):
     """What one watcher hands to the next. Losing it costs nothing but time. A stored format."""
 
@@ -16,3 +23,5 @@ class Memory(BaseModel):
     looked_at: float = 0
     #: Since when the call for the workers' host keys has been failing.
     host_keys_unread_since: float | None = None
+    #: By call, those whose last try failed.
+    failures: dict[str, Failures] = {}

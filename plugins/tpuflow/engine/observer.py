@@ -3,11 +3,14 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
+from tpuflow.cloud.faults import CloudError
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import TryAgain
+from tpuflow.core.lifecycle import Goal
 from tpuflow.core.lifecycle.health import GONE, OUT_OF_SERVICE
+from tpuflow.core.lifecycle.needs import needs_workers
+from tpuflow.core.lifecycle.situation import place_of
 from tpuflow.core.observation import (
     Observation,
     Phase,
@@ -18,12 +21,14 @@ from tpuflow.core.observation import (
 )
 from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.progress import Hold, Progress
+from tpuflow.core.tpu import Place
+from tpuflow.engine.access import Login, SshAccess
 from tpuflow.engine.errors import as_try_again
+from tpuflow.engine.failures import note_call, worst_failure
 from tpuflow.engine.host_keys import HostKeys
-from tpuflow.engine.logins import sight_os_login
 from tpuflow.engine.memory import Memory
 from tpuflow.engine.services import Services
-from tpuflow.remote import LeaseKey, WorkerGroup, has_key
+from tpuflow.remote import WorkerGroup
 
 #: A longer pause between two looks, such as a laptop's sleep, starts the doubt from zero.
 LONGEST_GAP_IN_WATCHING = 3 * MINUTE
@@ -32,19 +37,18 @@ LONGEST_WITHOUT_A_READ = 10 * MINUTE
 
 
 class Observer:
-    def __init__(self, plan: Plan, services: Services, memory: Memory) -> None:
+    def __init__(self, plan: Plan, services: Services, memory: Memory, login: Login | None) -> None:
         self.plan, self.services, self.memory = plan, services, memory
+        self.access = SshAccess(plan, services, login)
+        #: The latest of the TPU that the lease held.
+        self.status = TpuStatus(Phase.UNKNOWN, "not looked at")
+        #: What the caller has just read, which stands in for the first read.
+        self.fresh_status: TpuStatus | None = None
         self.worker_group: WorkerGroup | None = None
         self._worker_group_is_for: object = None
         self._host_keys = HostKeys(plan, services, memory)
         self._read_at = services.now()
         self._last_seen = Observation()
-
-    @cached_property
-    def key(self) -> LeaseKey | None:
-        """Releasing a TPU needs no secret."""
-        secret = self.services.settings.secret
-        return LeaseKey(secret.get_secret_value(), self.plan.owner.digest) if secret else None
 
     async def close(self) -> None:
         worker_group, self.worker_group, self._worker_group_is_for = self.worker_group, None, None
@@ -52,18 +56,21 @@ class Observer:
             with suppress(TryAgain), as_try_again():
                 await worker_group.close()
 
-    async def observe(self, progress: Progress, *, direct: bool) -> Observation:
+    async def observe(self, progress: Progress, goal: Goal, *, direct: bool) -> Observation:
         """With `direct`, the cloud's part comes from reads that are safe to act on."""
-        self._last_seen = await self._observe(progress, direct)
+        if progress.hold is None:
+            await self.close()
+            self._last_seen = await self._observe_unplaced(progress, direct)
+        else:
+            self._last_seen = await self._observe_held(progress, goal, direct)
         return self._last_seen
 
     async def pause(self, progress: Progress, seconds: float) -> None:
         """Wait before the next look, but less where a TPU would be paid for meanwhile."""
         hold, run, seen = progress.hold, progress.run, self._last_seen
         running = [view.index for view in seen.workers if view.run.state is RunState.RUNNING]
-        if (
-            run and running and self.worker_group
-        ):  # A step cannot pass before any one worker has ended.
+        # A step cannot pass before any one worker has ended.
+        if run and running and self.worker_group:
             with suppress(TryAgain), as_try_again():
                 await self.worker_group.await_end(run.id(self.plan.generation), running[0], seconds)
                 return
@@ -72,54 +79,53 @@ class Observer:
             seconds = min(seconds, self.services.settings.poll_interval / 2)
         await self.services.sleep(seconds)
 
-    async def _observe(self, progress: Progress, direct: bool) -> Observation:
-        hold = progress.hold
-        if hold is None:
-            await self.close()
-            return await self._observe_unplaced(progress, direct)
+    async def _observe_held(self, progress: Progress, goal: Goal, direct: bool) -> Observation:
+        hold = progress.held
         tpu = await self.get(hold, direct or self.memory.doubt_in is not None)
         workers: tuple[WorkerView, ...] = ()
-        if self._needs_workers(progress) and tpu.phase not in GONE:
+        if needs_workers(self.plan, progress, goal) and self.access.login and tpu.phase not in GONE:
             tpu, workers = await self._look_until_lost(progress, tpu)
-        by_api_alone = bool(self.plan.watch and hold.ready) and not progress.journal.steps
+        is_patient = self.plan.policy_for(hold.place).is_patient
+        by_api_alone = bool(is_patient and hold.ready) and not progress.journal.steps
         unwell = by_api_alone and tpu.phase in {*OUT_OF_SERVICE, Phase.UNKNOWN}
         # If nothing answers, the fault may be our network's.
         phase = None if tpu.phase is Phase.UNKNOWN else tpu.phase
         self._count_doubt(unwell or _is_in_doubt(hold, tpu, workers), phase)
-        seen = Observation(workers=workers, doubt=self.memory.doubt)
-        if self.key:
-            project = self.plan.places[hold.place].project
-            with suppress(TryAgain), as_try_again():
-                key = await sight_os_login(
-                    self.services, project, hold, tpu, workers, self.key.public
-                )
-                seen = replace(seen, os_login=key)
-        return self._with_status(seen, hold, tpu)
+        return await self._with_status(Observation(workers=workers), hold, goal, tpu)
 
-    async def confirm(self, progress: Progress, seen: Observation) -> Observation:
+    async def confirm(self, progress: Progress, goal: Goal, seen: Observation) -> Observation:
         """Replace what a listing said by direct reads."""
         if progress.hold is None:
             return await self._observe_unplaced(progress, direct=True)
-        return self._with_status(seen, progress.hold, await self.get(progress.hold, True))
+        return await self._with_status(
+            seen, progress.hold, goal, await self.get(progress.hold, True)
+        )
 
-    def _with_status(self, seen: Observation, hold: Hold, tpu: TpuStatus) -> Observation:
-        installed = not (tpu.uid and self.key) or self._has_our_key(tpu)
-        return replace(seen, tpus={hold.place: tpu}, key_installed=installed)
-
-    def _has_our_key(self, tpu: TpuStatus) -> bool:
-        return self.key is not None and has_key(tpu.metadata.get("ssh-keys", ""), self.key.public)
+    async def _with_status(
+        self, seen: Observation, hold: Hold, goal: Goal, tpu: TpuStatus
+    ) -> Observation:
+        self.status, now = tpu, self.services.now()
+        is_interactive = self.plan.policy_for(hold.place).is_interactive
+        if is_interactive:
+            is_unread = tpu.phase is Phase.UNKNOWN and tpu.fault
+            note_call(self.memory, "read", CloudError(is_unread) if is_unread else None, now)
+        if goal is Goal.ACCESSIBLE or not is_interactive:
+            with suppress(TryAgain), as_try_again():
+                seen = replace(seen, access=await self.access.observe(hold, tpu, seen.workers))
+        failing = worst_failure(self.memory, now)
+        return replace(seen, tpus={hold.place: tpu}, doubt=self.memory.doubt, failing=failing)
 
     async def _observe_unplaced(self, progress: Progress, direct: bool) -> Observation:
         plan, tpus = self.plan, {}
         if plan.rerun and not progress.surveyed:
             places = enumerate(plan.places)
             asked = [i for i, place in places if progress.release_asked or not place.borrowed]
-            reads = (self._get_place(index, direct) for index in asked)
+            reads = (self._get_place(plan.places[index], direct) for index in asked)
             tpus = dict(zip(asked, await asyncio.gather(*reads), strict=True))
         self._count_doubt(any(tpu.is_denied for tpu in tpus.values()), Phase.UNKNOWN)
         usable = (i for i, tpu in tpus.items() if tpu.workers and tpu.phase not in GONE)
-        keyed = tuple(i for i in usable if plan.places[i].borrowed and self._has_our_key(tpus[i]))
-        seen = Observation(tpus, doubt=self.memory.doubt, with_our_key=keyed)
+        keyed = tuple(i for i in usable if plan.places[i].borrowed and self.access.is_on(tpus[i]))
+        seen = Observation(tpus, doubt=self.memory.doubt, with_our_access=keyed)
         if plan.limit and not (progress.admitted or progress.ended):
             return await self._with_slots(seen, plan.limit)
         return seen
@@ -136,37 +142,33 @@ class Observer:
         return replace(seen, slot_free=free, slot_holders=tuple(holders))
 
     async def get(self, hold: Hold, direct: bool) -> TpuStatus:
+        if fresh := self.fresh_status:
+            self.fresh_status = None
+            return fresh
+        place = place_of(self.plan, hold)
         operation = hold.accepted.operation if hold.accepted and not hold.ready else None
-        seen = await self._get_place(hold.place, direct, operation)
+        seen = await self._get_place(place, direct, operation)
         if not direct and hold.ready and seen.uid not in ("", hold.ready.uid):
-            return await self._get_place(hold.place, True)  # An old listing shows a namesake.
+            return await self._get_place(place, True)  # An old listing shows a namesake.
         return seen
 
-    async def _get_place(self, index: int, direct: bool, operation: str | None = None) -> TpuStatus:
+    async def _get_place(
+        self, place: Place, direct: bool, operation: str | None = None
+    ) -> TpuStatus:
         try:
             with as_try_again():
-                return await self._read_place(index, direct, operation)
+                return await self._read_place(place, direct, operation)
         except TryAgain as error:
             return TpuStatus(Phase.UNKNOWN, f"unknown ({error})")
 
-    async def _read_place(self, index: int, direct: bool, operation: str | None) -> TpuStatus:
-        place, name = self.plan.places[index], self.plan.tpu_name(index)
+    async def _read_place(self, place: Place, direct: bool, operation: str | None) -> TpuStatus:
+        name = place.tpu.existing or self.plan.name
         if not direct and self.services.now() - self._read_at < LONGEST_WITHOUT_A_READ:
             listed = await self.services.cloud.get_cached(place, name)
             if listed and listed.phase not in GONE - {Phase.DELETING}:
                 return listed
         self._read_at = self.services.now()
         return await self.services.cloud.observe(place, name, operation)
-
-    def _needs_workers(self, progress: Progress) -> bool:
-        hold, run = progress.held, progress.run
-        if not (hold.ready and self.key) or (self.plan.watch and not progress.journal.steps):
-            return False
-        if self.plan.places[hold.place].borrowed:
-            return not hold.vacated
-        if progress.ended:
-            return run is not None and not run.stopped
-        return not hold.abandoned
 
     async def _look_until_lost(
         self, progress: Progress, tpu: TpuStatus
@@ -197,6 +199,10 @@ class Observer:
 
     async def _ask_workers(self, progress: Progress, tpu: TpuStatus) -> tuple[WorkerView, ...]:
         hold, run = progress.held, progress.run
+        policy = self.plan.policy_for(hold.place)
+        if policy.is_interactive:
+            workers = await self._host_keys.workers(hold, tpu)
+            return tuple(await asyncio.gather(*(self.access.try_login(hold, w) for w in workers)))
         worker_group = await self._worker_group_for(hold, tpu)
         run_id = run.id(self.plan.generation) if run else None
         log = run_id or (self.memory.run if hold.boot.prepared else f"boot-{hold.boot.since}")
@@ -204,7 +210,7 @@ class Observer:
             self.memory.run, self.memory.offsets = log, {}
         look = await worker_group.look(run_id, run.step if run else None, self.memory.offsets)
         # Under a watch, a step shows the startup script's log, with its secrets masked.
-        quiet = hold.boot.prepared or self.plan.places[hold.place].borrowed or self.plan.watch
+        quiet = hold.boot.prepared or policy.borrows or policy.is_patient
         if run or not quiet:
             self.memory.offsets = look.offsets
             if look.lines:
@@ -224,7 +230,7 @@ class Observer:
         self._worker_group_is_for = subject
         self.worker_group = self.services.worker_group(
             self.services.settings,
-            self.key,
+            self.access.account(hold)[1],
             lease=self.plan.name,
             generation=self.plan.generation,
             project=place.project,

@@ -3,57 +3,33 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 from google.auth.credentials import Credentials
 
-from tpuflow.cloud.os_login import OsLogin
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.errors import StepRefused
-from tpuflow.core.observation import TpuStatus, Worker
 from tpuflow.core.secrets import Secret
-from tpuflow.core.tpu import Place
 from tpuflow.engine.outputs import Outputs
 from tpuflow.engine.slots import Slots
 from tpuflow.remote import WorkerGroup
 from tpuflow.settings import Settings
 
 
-class Provisioner(Protocol):
-    """A source of TPUs. Calls that change something fail with `CloudError`."""
+class Pace:
+    """Lets at most `calls` through in any `window` seconds."""
 
-    @property
-    def credentials(self) -> Credentials: ...
+    def __init__(self, calls: int, window: float = 60) -> None:
+        self._free, self._window = asyncio.Semaphore(calls), window
 
-    @property
-    def os_login(self) -> OsLogin: ...
-
-    async def request(
-        self,
-        place: Place,
-        name: str,
-        labels: Mapping[str, str],
-        metadata: Mapping[str, str],
-        wait: float | None,
-    ) -> str:
-        """Ask for a TPU that may queue for `wait` seconds, and return the operation's name."""
-
-    async def observe(self, place: Place, name: str, operation: str | None = None) -> TpuStatus:
-        """Read it directly. A failed read is a sighting too."""
-
-    async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
-        """Look in a shared listing: cheap, but perhaps stale. None if it does not say."""
-
-    async def release(self, place: Place, name: str) -> None:
-        """Send the delete call. Only `observe` can tell that it worked."""
-
-    async def identify(self, place: Place, name: str, workers: Sequence[Worker]) -> list[Worker]:
-        """Add host keys and host names, where the cloud knows them."""
-
-    async def edit_ssh_keys(self, place: Place, name: str, edit: Callable[[str], str]) -> None:
-        """Change the TPU's `ssh-keys` metadata."""
+    async def turn(self) -> bool:
+        """Return whether it had to wait."""
+        is_busy = self._free.locked()
+        await self._free.acquire()
+        asyncio.get_running_loop().call_later(self._window, self._free.release)
+        return is_busy
 
 
 def secret_from_environment(secret: Secret) -> str:
@@ -67,7 +43,7 @@ def secret_from_environment(secret: Secret) -> str:
 @dataclass(frozen=True)
 class Services:
     settings: Settings
-    cloud: Provisioner
+    cloud: Cloud
     #: Takes what people should read: events, reasons to wait, the job's output.
     write_log: Callable[[str], None]
     #: Raises `StepRefused` for a secret that is missing.
@@ -77,6 +53,8 @@ class Services:
     outputs: Callable[[Settings, Callable[[], Credentials]], Outputs] = Outputs
     now: Callable[[], float] = time.time
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+    #: For create and delete calls.
+    pace: Pace | None = None
 
     def log(self, text: str) -> None:
         """Whether anyone can read the log decides nothing."""

@@ -4,21 +4,17 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from asgiref.sync import sync_to_async
 
-from tpuflow.core.names import Stamp
+from tpuflow.core.names import LeaseLabels
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
+from tpuflow.core.tpu import Tpu
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.states import FINISHED, NOT_STARTED, is_paused, run_is_over, run_states
-
-if TYPE_CHECKING:
-    from google.cloud.tpu_v2 import Node
 
 #: Labels cannot hold Airflow's ids, so this key of a TPU's metadata does. A stored format.
 ADDRESS_KEY = "tpuflow-airflow-task"
@@ -61,7 +57,7 @@ async def sweep_abandoned(
     return [row for row in await asyncio.gather(*map(settle, suspects)) if row]
 
 
-def _why_abandoned(ledger: Ledger, stamp: Stamp) -> str | None:
+def _why_abandoned(ledger: Ledger, stamp: LeaseLabels) -> str | None:
     """That no task is at work proves nothing: the scheduler may be slow, or the DAG edited."""
     stored, tasks = ledger.for_release(0), ledger.tasks()
     # Another Airflow may share the deployment, and a DAG without a delete means to keep its TPU.
@@ -97,40 +93,23 @@ def _is_one_of(key: str, task_ids: Sequence[str]) -> bool:
     return key in task_ids or key.rpartition("_")[0] in task_ids
 
 
-async def _list(hook: TpuHook, projects: Sequence[str]) -> dict[Ledger, tuple[Stamp, Row]]:
-    from tpuflow.backends.tpu_api.client import TpuApi, location, short_name, zone_of
-    from tpuflow.backends.tpu_api.statuses import state_name
-    from tpuflow.cloud.faults import CloudError
+async def _list(hook: TpuHook, projects: Sequence[str]) -> dict[Ledger, tuple[LeaseLabels, Row]]:
+    from tpuflow.backends.cloud import Cloud
+    from tpuflow.tools.sweeper.tpus import describe
 
-    found: dict[Ledger, tuple[Stamp, Row]] = {}
+    found: dict[Ledger, tuple[LeaseLabels, Row]] = {}
     deployment, _ = hook.settings.identity()
-
-    def note(project: str, kind: str, path: str, state: str, node: "Node") -> None:
-        stamp, ledger = Stamp.read(node.labels), _address(node)
-        if stamp and ledger and stamp.deployment == deployment:
-            row: Row = {"name": short_name(path), "kind": kind, "project": project}
-            row |= {"zone": zone_of(path), "state": state, "accelerator": node.accelerator_type}
-            row |= {"usd_per_hour": None, "expires_at": stamp.expires_at}
-            found.setdefault(ledger, (stamp, row))
-
-    api = TpuApi(hook.settings, hook.credentials)
-    try:
-        for project in projects:
-            with suppress(CloudError):  # The sweep of expired TPUs reports it.
-                listing = await api.list(location(project, "-"))
-                for request in listing.queued_resources:
-                    state = state_name(request.state.state)
-                    for spec in request.tpu.node_spec:
-                        note(project, "queued_resource", request.name, state, spec.node)
-                for node in listing.nodes:
-                    note(project, "node", node.name, state_name(node.state), node)
-    finally:
-        await api.close()
+    async with Cloud(hook.settings, hook.credentials) as cloud:
+        for project in projects:  # The sweep of expired TPUs reports what cannot be listed.
+            for tpu in (await cloud.list(project)).tpus:
+                stamp, ledger = LeaseLabels.read(tpu.status.labels), _address(tpu.place.tpu)
+                if stamp and ledger and stamp.deployment == deployment:
+                    found.setdefault(ledger, (stamp, describe(tpu)))
     return found
 
 
-def _address(node: "Node") -> Ledger | None:
+def _address(tpu: Tpu) -> Ledger | None:
     try:
-        return Ledger.from_stored(json.loads(node.metadata[ADDRESS_KEY]))
+        return Ledger.from_stored(json.loads(tpu.metadata[ADDRESS_KEY]))
     except (LookupError, TypeError, ValueError):
         return None

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, Param, conf
 from airflow.sdk.exceptions import AirflowFailException
@@ -18,7 +18,6 @@ from tpuflow.provider.trigger import TpuTrigger
 from tpuflow.tools.babysitter.options import WatchOptions
 
 if TYPE_CHECKING:
-    from tpuflow.backends.tpu_api.backend import TpuApiBackend
     from tpuflow.tools.babysitter.claim import Claim
     from tpuflow.tools.babysitter.run import Babysitter, Ending
 
@@ -154,10 +153,8 @@ class TpuAdoptOperator(TpuConnectedOperator):
         given = self.options | {name: form[name] for name in _OPTION_FIELDS if name in form}
         settings = hook.settings.model_copy(update={"project": hook.project})
         async with open_services(hook, self.say) as services:
-            cloud, folder = cast("TpuApiBackend", services.cloud), Path(self.dag.fileloc).parent
-            return await begin(
-                replace(services, settings=settings), cloud, target, given, holder, folder
-            )
+            folder = Path(self.dag.fileloc).parent
+            return await begin(replace(services, settings=settings), target, given, holder, folder)
 
 
 class TpuBabysitSensor(TpuBaseOperator):
@@ -214,9 +211,7 @@ class TpuBabysitSensor(TpuBaseOperator):
 
         if not self.deferrable:
             async with open_services(hook, self.say) as services:
-                return await babysit(
-                    services, cast("TpuApiBackend", services.cloud), _claim(hook, state)
-                )
+                return await babysit(services, _claim(hook, state))
         try:
             async with _open_sitter(hook, state, self.say) as babysitter:
                 ending = await babysitter.act()
@@ -276,9 +271,7 @@ async def _open_sitter(
     try:
         async with (
             open_services(hook, say) as services,
-            open_watch(
-                services, cast("TpuApiBackend", services.cloud), _claim(hook, state), memory
-            ) as babysitter,
+            open_watch(services, _claim(hook, state), memory) as babysitter,
         ):
             yield babysitter
     finally:

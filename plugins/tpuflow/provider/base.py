@@ -234,7 +234,7 @@ class TpuLeaseOperator(TpuBaseOperator):
         for task in self.downstream_list:
             kind = task.planned_kind if isinstance(task, TpuLeaseOperator) else None
             if kind and task.upstream_task_ids == {self.task_id}:
-                await lease.start_step(kind)
+                await lease.advance(Goal.SETUP_STARTED if kind == "setup" else Goal.WORK_STARTED)
 
     async def begin(self, lease: "Lease") -> None:
         """Runs once in each try, before the loop."""

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseOperatorLink
 
-from tpuflow.core.journal import Journal, Requested
+from tpuflow.core.journal import Journal, Ready, Requested
 from tpuflow.core.plan import Plan
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ LINKS = (TpuLink(), TpuQueuedResourceLink(), TpuLogsLink(), TpuMonitoringLink(),
 
 def console_urls(plan: Plan, journal: Journal, settings: "Settings") -> dict[str, str]:
     """Return each link's address for the lease's latest request, where it has one."""
+    from tpuflow.backends.cloud import BACKENDS
+
     requests = [event for event in journal.events if isinstance(event, Requested)]
     if not requests:
         return {}
@@ -52,14 +54,14 @@ def console_urls(plan: Plan, journal: Journal, settings: "Settings") -> dict[str
     project = urlencode({"project": place.project})
     # The workers' own logs, and the audit log of creates and preemptions.
     logs = quote(f'resource.labels.node_id:"{name}" OR protoPayload.resourceName:"{name}"', safe="")
-    urls = {
-        TpuLink.name: f"{CONSOLE}/compute/tpus/details/{place.zone}/{quote(node)}?{project}",
-        TpuLogsLink.name: f"{CONSOLE}/logs/query;query={logs};duration=P7D?{project}",
-    }
-    if place.tpu.queued and not place.borrowed:
-        urls[TpuQueuedResourceLink.name] = (
-            f"{CONSOLE}/compute/tpus/queuedResources/details/{place.zone}/{name}?{project}"
-        )
+    found_in = [event.backend for event in journal.events if isinstance(event, Ready)]
+    pages = BACKENDS[place.backend or (found_in[-1] if found_in else "tpu_api")].console_pages(
+        place, name
+    )
+    urls = {TpuLogsLink.name: f"{CONSOLE}/logs/query;query={logs};duration=P7D?{project}"}
+    for key, button in (("tpu", TpuLink), ("request", TpuQueuedResourceLink)):
+        if key in pages:
+            urls[button.name] = f"{CONSOLE}/{pages[key]}?{project}"
     only_this_node = urlencode({"f.rlabel.node_id.NodeId": node})
     for link, dashboard in (
         (TpuMonitoringLink, settings.monitoring_dashboard),

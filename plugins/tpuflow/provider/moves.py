@@ -28,8 +28,10 @@ def release_if_moved(
     memory.set(LAST_PLAN, plan.model_dump_json(exclude=unneeded))  # type: ignore[arg-type]
 
 
-def _zones(plan: Plan) -> set[tuple[str, str]]:
-    return {(place.project, place.zone) for place in plan.places if not place.borrowed}
+def _zones(plan: Plan) -> set[tuple[str, str, str | None]]:
+    return {
+        (place.project, place.zone, place.backend) for place in plan.places if not place.borrowed
+    }
 
 
 async def _release(hook: TpuHook, plan: Plan, say: Callable[[str], None]) -> None:

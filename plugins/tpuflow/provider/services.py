@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.engine.lease import Lease
@@ -14,7 +14,7 @@ from tpuflow.engine.services import Services
 from tpuflow.provider.hook import TpuHook
 
 # All triggers with the same access share one client, and so its listings.
-_clouds: dict[object, TpuApiBackend] = {}
+_clouds: dict[object, Cloud] = {}
 _users: Counter[object] = Counter()
 
 
@@ -24,7 +24,7 @@ async def open_services(hook: TpuHook, log: Callable[[str], None]) -> AsyncItera
     access = (repr(hook.arguments), repr(hook.google.extras), repr(hook.settings))
     key = (asyncio.get_running_loop(), access)
     if key not in _clouds:
-        _clouds[key] = TpuApiBackend(hook.settings, hook.credentials)
+        _clouds[key] = Cloud(hook.settings, hook.credentials)
     _users[key] += 1
     try:
         yield Services(hook.settings, _clouds[key], log, hook.reveal)

@@ -66,6 +66,8 @@ class TpuSweepOperator(TpuConnectedOperator):
             abandoned = asyncio.run(sweep_abandoned(hook, projects, self.say, dry_run=dry_run))
         lines = ["{status}: {name} in {zone}. {detail}".format_map(row) for row in abandoned]
         self.say("\n".join([*map(str, report.found), *lines]) or "Nothing to sweep.")
+        for warning in report.warnings:
+            self.say(f"warning: {warning}")
         stuck = [str(row["detail"]) for row in abandoned if row["status"] == "stuck"]
         if problems := [*report.problems, *stuck]:
             raise AirflowException("\n".join(["The sweep is incomplete.", *problems]))

@@ -16,7 +16,7 @@ from tpuflow.store.database import Store
 from tpuflow.web.access import Viewer, airflow_dags
 
 if TYPE_CHECKING:
-    from tpuflow.backends.tpu_api.inventory import Entry, Inventory
+    from tpuflow.backends.inventory import Inventory, ListedTpu
 
 log = logging.getLogger(__name__)
 SECONDS = 20
@@ -29,21 +29,22 @@ async def held_tpus(viewer: Viewer, only_dag: str) -> str:
         async with asyncio.timeout(SECONDS):
             project = await asyncio.to_thread(_prepare, hook)
             inventory = await _ask(hook, project)
-            held = await asyncio.to_thread(_permitted, viewer, hook, inventory.entries, only_dag)
+            held = await asyncio.to_thread(_permitted, viewer, hook, inventory.rows, only_dag)
     except TimeoutError:
-        problem = f"The Cloud TPU API did not answer within {SECONDS} s."
+        problem = f"Google Cloud did not answer within {SECONDS} s."
     except TpuflowError as error:
         problem = str(error)
     else:
         found = {"held": held, "unreachable": inventory.unreachable, "project": project}
-        return render("held.html", problem=None, now=time.time(), **found)
+        trouble = " ".join(map(str, inventory.errors))
+        return render("held.html", problem=trouble or None, now=time.time(), **found)
     log.warning("Cannot list TPUs: %s", problem)
     return render("held.html", problem=problem, held=[], unreachable=[])
 
 
 def _prepare(hook: TpuHook) -> str:
     """All that blocks: Google's libraries, connections and credentials."""
-    import_module("tpuflow.backends.tpu_api.inventory")
+    import_module("tpuflow.backends.cloud")
     hook.settings.identity()
     if not (hook.credentials and hook.project):
         raise BadInput("There is no Google Cloud project. Set TPUFLOW_PROJECT.")
@@ -51,19 +52,15 @@ def _prepare(hook: TpuHook) -> str:
 
 
 async def _ask(hook: TpuHook, project: str) -> "Inventory":
-    from tpuflow.backends.tpu_api.client import TpuApi
-    from tpuflow.backends.tpu_api.inventory import take_inventory
+    from tpuflow.backends.cloud import Cloud
 
-    api = TpuApi(hook.settings, hook.credentials)
-    try:
-        return await take_inventory(api, project)
-    finally:
-        await api.close()
+    async with Cloud(hook.settings, hook.credentials) as cloud:
+        return await cloud.list(project)
 
 
 def _permitted(
-    viewer: Viewer, hook: TpuHook, entries: Iterable["Entry"], only_dag: str
-) -> list[tuple[str, "Entry"]]:
+    viewer: Viewer, hook: TpuHook, entries: Iterable["ListedTpu"], only_dag: str
+) -> list[tuple[str, "ListedTpu"]]:
     """A label holds a slug of the DAG's id. Where DAGs share one, the user must see them all."""
     namesakes = defaultdict(set)
     for dag in airflow_dags() | {dag for dag, _ in Store.open(hook.settings).views.tests()}:
@@ -71,7 +68,7 @@ def _permitted(
     held = []
     for entry in entries:
         label = entry.labels.get(DAG_LABEL)
-        if label and entry.stamp and entry.stamp.deployment == hook.settings.deployment:
+        if label and entry.lease and entry.lease.deployment == hook.settings.deployment:
             dags = namesakes.get(label, {label})
             if (not only_dag or only_dag in dags) and viewer.visible(dags) == dags:
                 held.append((" or ".join(sorted(dags)), entry))

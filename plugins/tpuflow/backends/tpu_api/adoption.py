@@ -1,53 +1,85 @@
 """A live TPU, read back as the spec that would make it again."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from google.cloud.tpu_v2 import AttachedDisk, NetworkConfig, Node, QueuedResource
 
-from tpuflow.backends.tpu_api.client import TpuApi, location, short_name
-from tpuflow.backends.tpu_api.statuses import of_nodes, of_queued_resource, tier_of
-from tpuflow.core.names import LABEL_PREFIX
-from tpuflow.core.observation import TpuStatus
-from tpuflow.core.startup import unwrap_startup_script
+from tpuflow.backends.adoption import users_labels, users_metadata
+from tpuflow.backends.inventory import FoundTpu, ListedTpu
+from tpuflow.backends.tpu_api import statuses
+from tpuflow.backends.tpu_api.client import Listing, short_name, zone_of
+from tpuflow.backends.tpu_api.statuses import state_name, tier_of
 from tpuflow.core.tpu import Disk, Place, Tpu
 
 
-@dataclass(frozen=True)
-class Found:
-    #: The node's name; with several slices, what their names start with.
-    name: str
-    place: Place
-    #: The very instance that the spec was read from.
-    seen: TpuStatus
+def node_names(request: QueuedResource) -> list[str]:
+    return [spec.node_id or short_name(request.name) for spec in request.tpu.node_spec]
 
 
-async def find(api: TpuApi, project: str, zone: str, name: str) -> Found | None:
-    """`name` is a node's or a queued resource's. None means that a direct read found neither."""
-    parent = location(project, zone)
-    node = await api.get_node(parent, name)
-    request_name = name if node is None else short_name(node.queued_resource)
-    request = await api.get_queued_resource(parent, request_name) if request_name else None
-    specs = list(request.tpu.node_spec) if request is not None else []
-    seen = of_nodes([node])
-    if request is not None and specs:
-        names = [spec.node_id or request_name for spec in specs]
-        name = names[0] if len(names) == 1 else names[0].removesuffix("-0")
-        nodes = [await api.get_node(parent, each) for each in names]
-        seen = of_queued_resource(request, nodes)
-        node = nodes[0] or specs[0].node  # A live node knows of later changes, such as a new disk.
-    if node is None:
-        return None
-    tpu = _tpu(project, zone, node, request, api.ssh_user, queued=bool(request_name))
+def paired(listing: Listing) -> Iterator[tuple[QueuedResource | None, Sequence[Node | None]]]:
+    """Each queued resource with its nodes, and then each node that has none."""
+    nodes = {
+        (zone_of(node.name), short_name(node.queued_resource), short_name(node.name)): node
+        for node in listing.nodes
+    }
+    for request in listing.queued_resources:
+        origin = zone_of(request.name), short_name(request.name)
+        yield request, [nodes.pop((*origin, name), None) for name in node_names(request)]
+    yield from ((None, [node]) for node in nodes.values())
+
+
+def found_tpu(
+    project: str, request: QueuedResource | None, nodes: Sequence[Node | None], ssh_user: str
+) -> FoundTpu:
+    live = [node for node in nodes if node is not None]
+    rows = [_row(project, node, node, request) for node in live]
+    if request is None:
+        node, name, kind, state = live[0], rows[0].name, "node", rows[0].state
+        status = statuses.of_nodes(nodes)
+        # A lease goes on using a sound node whose queued resource has disappeared.
+        remains: Any = "orphaned" if node.queued_resource and state in statuses.DEAD_NODES else None
+    else:
+        # A live node knows of later changes, such as a new disk.
+        node = next(iter([*live, *(spec.node for spec in request.tpu.node_spec)]), Node())
+        rows = rows or [_row(project, request, node, request)]
+        first, *others = node_names(request) or [rows[0].name]
+        name, kind = first.removesuffix("-0") if others else first, "queued_resource"
+        status, state = statuses.of_queued_resource(request, nodes), state_name(request.state.state)
+        remains = "dead" if state in statuses.DEAD_REQUESTS else None
+    zone, request_name = rows[0].zone, rows[0].queued_resource
     place = Place(
         project=project,
         zone=zone,
-        tpu=tpu,
-        request_name=request_name if request_name not in ("", name) else None,
+        tpu=_tpu(project, zone, node, request, ssh_user, queued=bool(request_name)),
+        request_name=None if request_name == name else request_name,
         node_fields=_further_fields(node),
     )
-    return Found(name, place, seen)
+    return FoundTpu(name, place, status, kind, state, tuple(rows), remains)
+
+
+def _row(
+    project: str, listed: Node | QueuedResource, node: Node, request: QueuedResource | None
+) -> ListedTpu:
+    queue_state = None if request is None else state_name(request.state.state)
+    return ListedTpu(
+        name=short_name(listed.name),
+        project=project,
+        zone=zone_of(listed.name),
+        state=state_name(node.state) if listed is node else str(queue_state),
+        accelerator=node.accelerator_type,
+        tier=tier_of(node, request),
+        created_at=listed.create_time.timestamp() if listed.create_time else None,  # type: ignore[attr-defined]
+        labels=dict(node.labels),
+        queued_resource=short_name(node.queued_resource if listed is node else listed.name) or None,
+        queue_state=queue_state,
+        has_node=listed is node,
+        health=state_name(node.health) if node.health else None,
+        runtime=node.runtime_version,
+        addresses=[e.access_config.external_ip or e.ip_address for e in node.network_endpoints],
+        network=short_name(node.network_config.network),
+        range=node.cidr_block,
+    )
 
 
 def _tpu(
@@ -71,8 +103,8 @@ def _tpu(
         "service_account": node.service_account.email or None,
         "scopes": tuple(node.service_account.scope),
         "tags": tuple(node.tags),
-        "labels": {k: v for k, v in node.labels.items() if not k.startswith(LABEL_PREFIX)},
-        "metadata": _metadata(node, user),
+        "labels": users_labels(node.labels),
+        "metadata": users_metadata(node.metadata, user),
         "disks": tuple(map(_disk, node.data_disks)),
     }
     return Tpu.from_stored(fields)  # The cloud has accepted it, whatever a suite may say.
@@ -87,18 +119,6 @@ def _topology(node: Node) -> str:
 def _disk(disk: AttachedDisk) -> Disk:
     read_only = disk.mode == AttachedDisk.DiskMode.READ_ONLY
     return Disk(source=disk.source_disk, mode="read-only" if read_only else "read-write")
-
-
-def _metadata(node: Node, user: str) -> dict[str, str]:
-    metadata = dict(node.metadata)
-    if script := metadata.get("startup-script"):
-        metadata["startup-script"] = unwrap_startup_script(script)
-    name = re.escape(user)
-    ours = re.compile(rf"{name}:ssh-ed25519 \S+ ({name}|google-ssh .*)")
-    lines = metadata.pop("ssh-keys", "").split("\n")
-    if keys := "\n".join(line for line in lines if not ours.fullmatch(line)):
-        metadata["ssh-keys"] = keys
-    return metadata
 
 
 def _further_fields(node: Node) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """The Cloud TPU API. Every call has a timeout, and fails only with a classified `CloudError`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import grpc
@@ -15,8 +16,9 @@ from google.longrunning.operations_pb2 import Operation
 from google.rpc import code_pb2
 
 from tpuflow.cloud.faults import CloudError, classify
+from tpuflow.cloud.retries import with_retries
 from tpuflow.cloud.tokens import Token
-from tpuflow.core.outcomes import FaultKind
+from tpuflow.core.outcomes import Fault, FaultKind
 from tpuflow.settings import Settings
 
 T = TypeVar("T")
@@ -52,8 +54,6 @@ class TpuApi:
         self._settings = settings
         self._credentials = credentials
         self._token = Token(credentials, settings.api_timeout)
-        #: Whose lines in a TPU's `ssh-keys` are tpuflow's.
-        self.ssh_user = settings.ssh_user
 
     @cached_property
     def client(self) -> tpu_v2.TpuAsyncClient:
@@ -84,6 +84,16 @@ class TpuApi:
 
     async def get_operation(self, name: str) -> Operation | None:
         return await _or_none(self.call(self.client.get_operation, name=name))
+
+    async def finish(self, name: str) -> Fault | None:
+        """Wait for an operation, and return its error."""
+        read = partial(with_retries, self._settings, partial(self.get_operation, name))
+        while (operation := await read()) and not operation.done:  # noqa: ASYNC110
+            await asyncio.sleep(min(self._settings.poll_interval, 1))
+        if operation is None:
+            return classify(code_pb2.NOT_FOUND, "The API has lost the operation.")
+        error = operation.error
+        return classify(error.code, error.message, final=True) if error.code else None
 
     async def delete_node(self, parent: str, name: str) -> None:
         await _or_none(self.call(self.client.delete_node, name=f"{parent}/nodes/{name}"))

@@ -3,8 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from google.cloud.tpu_v2 import QueuedResource
+from google.protobuf import json_format
+
+from tpuflow.backends.flex_start import run_seconds
 from tpuflow.backends.tpu_api.client import location
 from tpuflow.core.tpu import Disk, Place, Tier
+
+#: Version 2 of the API does not show that a request is flex-start.
+TIER_LABEL = "tpuflow-tier"
 
 
 def node_names(place: Place, name: str) -> list[str]:
@@ -68,3 +75,15 @@ def queued_resource(
     if wait is not None:
         body["queueing_policy"] = {"valid_until_duration": {"seconds": int(wait) + 1}}
     return body
+
+
+def flex_start(place: Place, name: str, spec: dict[str, Any], wait: float | None) -> dict[str, Any]:
+    """As JSON for v2alpha1."""
+    labels = {**spec.get("labels", {}), TIER_LABEL: Tier.FLEX_START.value}
+    message = QueuedResource(queued_resource(place, name, {**spec, "labels": labels}, wait))
+    body = json_format.MessageToDict(QueuedResource.pb(message))
+    for node_spec in body["tpu"]["nodeSpec"]:
+        if "multisliceParams" in node_spec:
+            node_spec["multiNodeParams"] = node_spec.pop("multisliceParams")
+    duration = {"maxRunDuration": f"{run_seconds(labels)}s"}
+    return {**body, "provisioningModel": "FLEX_START", "runDuration": duration}

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from google.cloud.tpu_v2 import Node, QueuedResource
 
+from tpuflow.backends.tpu_api.requests import TIER_LABEL
 from tpuflow.cloud.faults import classify
-from tpuflow.core.observation import Phase, TpuStatus, Worker
+from tpuflow.core.observation import ABSENT, Phase, TpuStatus, Worker
 from tpuflow.core.tpu import Tier
 
 # States that are not listed, new ones included, are never taken for a loss.
@@ -20,6 +21,8 @@ _REQUEST_PHASES = {
     "FAILED": Phase.FAILED,
     "DELETING": Phase.DELETING,
 }
+DEAD_REQUESTS = {"SUSPENDED", "FAILED"}
+DEAD_NODES = {"PREEMPTED", "TERMINATED", "HIDDEN"}
 UNDELETABLE_REQUESTS = {"CREATING", "PROVISIONING", "SUSPENDING", "DELETING"}
 _NODE_PHASES = {
     "CREATING": Phase.PROVISIONING,
@@ -33,8 +36,8 @@ _NODE_PHASES = {
     "DELETING": Phase.DELETING,
 }
 _WORST_FIRST = [Phase.LOST, Phase.DELETING, Phase.CLOSING, Phase.PROVISIONING, Phase.UNSETTLED]
-
-ABSENT = TpuStatus(Phase.ABSENT, "not found")
+_STOPPED_NODES = {"STOPPING", "STOPPED", "HIDING", "HIDDEN"}
+_REQUEST_MARK = "request made at "
 
 
 def state_name(state: object) -> str:
@@ -47,7 +50,7 @@ def of_queued_resource(
 ) -> TpuStatus:
     state = state_name(request.state.state)
     labels = dict(request.tpu.node_spec[0].node.labels) if request.tpu.node_spec else {}
-    marks = (f"request made at {request.create_time}", *_marks(nodes))
+    marks = (f"{_REQUEST_MARK}{request.create_time}", *_marks(nodes))
     if state == "ACTIVE":
         # The request can read ACTIVE for a while after its nodes were taken.
         seen = of_nodes(nodes)
@@ -89,7 +92,12 @@ def of_nodes(nodes: Sequence[Node | None]) -> TpuStatus:
         ),
         metadata=dict(first.metadata),
         marks=_marks(nodes),
+        is_stopped=states[phase] in _STOPPED_NODES,
     )
+
+
+def has_request(status: TpuStatus) -> bool:
+    return any(mark.startswith(_REQUEST_MARK) for mark in status.marks)
 
 
 def _marks(nodes: Sequence[Node | None]) -> tuple[str, ...]:
@@ -123,6 +131,8 @@ def workers_of(nodes: Sequence[Node]) -> tuple[Worker, ...]:
 
 def tier_of(node: Node, request: QueuedResource | None) -> Tier:
     scheduling = node.scheduling_config
+    if node.labels.get(TIER_LABEL) == Tier.FLEX_START:
+        return Tier.FLEX_START
     if scheduling.spot or (request is not None and "spot" in request):
         return Tier.SPOT
     if scheduling.preemptible:

@@ -3,13 +3,15 @@
 All knowledge of states, budgets, deadlines and failover stays in this package.
 """
 
-from tpuflow.core.lifecycle.actions import Action, Done, Goal
+from tpuflow.core.journal import StepStarted
+from tpuflow.core.lifecycle.actions import STARTS, Action, Done, Goal, Launch, Record
 from tpuflow.core.lifecycle.health import check_ready_tpu
 from tpuflow.core.lifecycle.placement import find_a_place, reason_to_stop_asking
+from tpuflow.core.lifecycle.places import move_on_or_fail
 from tpuflow.core.lifecycle.removal import clear_for_next_request, release
 from tpuflow.core.lifecycle.request import follow_request
+from tpuflow.core.lifecycle.sharing import respect_others
 from tpuflow.core.lifecycle.situation import Situation
-from tpuflow.core.lifecycle.watch import respect_others
 from tpuflow.core.lifecycle.work import after_failure
 from tpuflow.core.outcomes import Outcome
 
@@ -17,6 +19,14 @@ __all__ = ["Action", "Goal", "Situation", "decide"]
 
 
 def decide(s: Situation) -> Action:
+    action = _next_action(s)
+    if s.goal in STARTS:
+        announces = isinstance(action, Record) and isinstance(action.event, StepStarted)
+        return action if announces or isinstance(action, Launch) else Done()
+    return action
+
+
+def _next_action(s: Situation) -> Action:
     if s.progress.ended:
         return release(s)
     if conclusion := _conclusion(s):
@@ -26,7 +36,9 @@ def decide(s: Situation) -> Action:
         return find_a_place(s)
     if hold.abandoned:
         return reason_to_stop_asking(s) or clear_for_next_request(s)
-    if s.plan.watch and (deference := respect_others(s)):
+    if failure := s.hopeless_call:
+        return move_on_or_fail(s, failure)
+    if s.policy.adopts and (deference := respect_others(s)):
         return deference
     return check_ready_tpu(s) if hold.ready else follow_request(s)
 

@@ -8,9 +8,13 @@ from tpuflow.core.outcomes import Outcome
 
 
 class Goal(StrEnum):
-    """A lease that has ended has reached every goal but RELEASED. A stored format."""
+    """A lease that has ended has reached every goal but the last two. A stored format."""
 
     REQUESTED = "requested"
+    #: The cloud calls it READY.
+    PROVISIONED = "provisioned"
+    #: The workers should let us in. They are tried only if the TPU or our access is new.
+    ACCESSIBLE = "accessible"
     #: Every worker answers, and the startup script has passed or the borrowed TPU is locked.
     READY = "ready"
     #: The next step, if any, is work.
@@ -19,7 +23,16 @@ class Goal(StrEnum):
     FINISHED = "finished"
     #: Finished, with no more steps to come, and the delete call sent.
     CONCLUDED = "concluded"
+    #: The next step is launched, if it is of that kind and due. All else is left to others.
+    SETUP_STARTED = "setup_started"
+    WORK_STARTED = "work_started"
+    #: Like RELEASED, but only until the cloud has taken the delete call.
+    DELETING = "deleting"
     RELEASED = "released"
+
+
+#: The kind of step that each of these goals launches.
+STARTS = {Goal.SETUP_STARTED: "setup", Goal.WORK_STARTED: "work"}
 
 
 @dataclass(frozen=True)
@@ -56,12 +69,12 @@ class Delete:
 
 @dataclass(frozen=True)
 class Grant:
-    """Add our SSH key to the TPU, or under OS Login to the caller's profile."""
+    """Give ourselves access to the workers."""
 
 
 @dataclass(frozen=True)
 class Revoke:
-    """Take our SSH key off the TPU, or once none is held out of the OS Login profile."""
+    """Take our access off the TPU, or once none is held off the caller's account."""
 
 
 @dataclass(frozen=True)

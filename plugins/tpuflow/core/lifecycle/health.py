@@ -1,15 +1,15 @@
 """The TPU has been READY: is it still ours, whole and fit for the next step?"""
 
-import math
 from collections import Counter
 
 from tpuflow.core.accelerators import find_accelerator
-from tpuflow.core.durations import HOUR, format_duration
+from tpuflow.core.durations import format_duration
 from tpuflow.core.journal import Connected, Interrupted, Prepared, Relisted
-from tpuflow.core.lifecycle.actions import Action, Grant, Lock, Record, Reset, Wait
+from tpuflow.core.lifecycle.actions import Action, Done, Goal, Grant, Lock, Record, Reset, Wait
+from tpuflow.core.lifecycle.ownership import Ownership
 from tpuflow.core.lifecycle.places import move_on_or_fail
-from tpuflow.core.lifecycle.situation import Situation, Whose, after
-from tpuflow.core.lifecycle.watch import await_startup_script
+from tpuflow.core.lifecycle.sharing import await_startup_script
+from tpuflow.core.lifecycle.situation import Situation, after
 from tpuflow.core.lifecycle.work import (
     LONGEST_WAIT_FOR_THE_API,
     describe_failure,
@@ -20,31 +20,39 @@ from tpuflow.core.lifecycle.work import (
 from tpuflow.core.observation import Phase, RunState, Trouble
 from tpuflow.core.outcomes import FaultKind, Outcome
 
-GONE = {Phase.ABSENT, Phase.CLOSING, Phase.LOST, Phase.FAILED, Phase.DELETING}
+GONE = {Phase.ABSENT, Phase.PARTIAL, Phase.CLOSING, Phase.LOST, Phase.FAILED, Phase.DELETING}
 #: For a TPU that has been READY, these last until it is back, or for good.
-OUT_OF_SERVICE = {Phase.UNSETTLED, Phase.PROVISIONING}
+OUT_OF_SERVICE = {Phase.UNSETTLED, Phase.PROVISIONING, Phase.QUEUED}
 
 
 def check_ready_tpu(s: Situation) -> Action:
     if loss := evidence_of_loss(s):
         return s.lose(loss)
+    if s.goal is Goal.PROVISIONED:
+        return Done() if s.tpu.phase is Phase.READY else Wait(f"for {s.name}: {s.tpu.detail}")
+    if s.goal is Goal.ACCESSIBLE:
+        return _restore_access(s) or _await_access(s)
+    return _prepare_and_work(s)
+
+
+def _prepare_and_work(s: Situation) -> Action:
     boot = s.hold.boot
     if s.has_run_out:
         return s.end(Outcome.ERROR, f"the lease on {s.name} has run out")
     if newcomers := _mind_new_workers(s):
         return newcomers
-    if s.plan.watch and not boot.connected:
+    if s.policy.is_patient and not boot.connected:
         return _end_of_doubt(s) or (_connect(s) if s.progress.journal.steps else work(s))
     if not boot.connected:
         return _connect(s)
     if doubt := _end_of_doubt(s):
         return doubt
-    if s.silent and isinstance(grant := _restore_key(s), Grant):
+    if s.silent and isinstance(grant := _restore_access(s), Grant):
         return grant
     if cause := _interruption(s):
         return _start_over(s, cause)
     if not boot.prepared:
-        return _lock(s) if s.place.borrowed else _await_startup_script(s)
+        return _lock(s) if s.policy.borrows else _await_startup_script(s)
     return work(s)
 
 
@@ -54,8 +62,10 @@ def evidence_of_loss(s: Situation) -> str | None:
         return s.tpu.detail
     if not s.hold.ready or s.tpu.phase is Phase.UNKNOWN:
         return None
-    # A request that has no node yet has no uid either.
-    replaced = s.tpu.uid != s.hold.ready.uid if s.tpu.uid else s.whose(s.tpu) is not Whose.OURS
+    # A request that has no workers yet has no uid either.
+    replaced = (
+        s.tpu.uid != s.hold.ready.uid if s.tpu.uid else s.ownership(s.tpu) is not Ownership.OURS
+    )
     return "another TPU now has its name" if replaced else None
 
 
@@ -68,7 +78,9 @@ def _mind_new_workers(s: Situation) -> Action | None:
     message = f"{s.name} now lists {listed} workers, not {known}"
     if not s.hold.boot.connected:
         return Record(Relisted(at=s.now, workers=s.tpu.workers, message=message))
-    return None if s.plan.watch else s.end(Outcome.ERROR, f"{message}, so the job lacked some")
+    return (
+        None if s.policy.is_patient else s.end(Outcome.ERROR, f"{message}, so the job lacked some")
+    )
 
 
 def _missing_workers(s: Situation) -> str | None:
@@ -82,9 +94,18 @@ def _missing_workers(s: Situation) -> str | None:
     return f"{s.name} lists only {len(ready.workers)} of its {fewest * len(slices)} workers"
 
 
-def _restore_key(s: Situation) -> Action | None:
-    """Metadata has no compare-and-set, so another writer can drop our key at any time."""
-    return s.paced("grant", Grant()) if s.lacks_key else None
+def _restore_access(s: Situation) -> Action | None:
+    """Another writer can drop our grant at any time."""
+    return None if s.seen.access.granted else s.paced("grant", Grant())
+
+
+def _await_access(s: Situation) -> Action:
+    """On a TPU that is not new, a worker that is down is the caller's to report."""
+    is_new = not s.hold.is_adopted
+    awaited = [view for view in s.silent if is_new or view.trouble is Trouble.KEY_REFUSED]
+    if awaited and not s.past(after(s.hold.boot.since, s.budgets.connect)):
+        return Wait(f"to be let in: {describe_silence(awaited)}")
+    return s.end(Outcome.ERROR, describe_silence(awaited)) if awaited and is_new else Done()
 
 
 def _connect(s: Situation) -> Action:
@@ -106,20 +127,12 @@ def _connect(s: Situation) -> Action:
     cause = missing or (describe_silence(s.silent) if s.silent else f"{s.name} is {s.tpu.detail}")
     grace = LONGEST_WAIT_FOR_THE_API if s.tpu.phase is Phase.UNKNOWN else 0
     if not s.past(after(s.hold.boot.since + grace, s.budgets.connect)):
-        meanwhile = ", and watching by the API alone" if s.plan.watch else ""
-        return _restore_key(s) or Wait(f"for SSH{meanwhile}: {cause}")
+        meanwhile = ", and watching by the API alone" if s.policy.is_patient else ""
+        return _restore_access(s) or Wait(f"to log in{meanwhile}: {cause}")
     if s.tpu.phase in OUT_OF_SERVICE:
         return s.lose(s.tpu.detail)
-    if s.seen.os_login and s.lacks_key:
-        cause = "it uses OS Login, and our SSH key could not be added to the profile (see the log)"
-    elif s.seen.os_login and any(view.trouble is Trouble.KEY_REFUSED for view in s.silent):
-        cause = (
-            f"OS Login refuses {s.hold.user}: it is off for this TPU or wants a second factor, or "
-            "the account lacks roles/compute.osAdminLogin or roles/iam.serviceAccountUser"
-        )
-    elif s.lacks_key:
-        cause = "our SSH key could not be added to its metadata (this needs tpu.nodes.update)"
     limit = format_duration(s.budgets.connect or 0)
+    cause = s.seen.access.advice or cause
     return move_on_or_fail(s, f"could not log in to every worker within {limit}: {cause}")
 
 
@@ -131,14 +144,13 @@ def _end_of_doubt(s: Situation) -> Action | None:
     limit, silence = s.budgets.unreachable, describe_silence(s.silent)
     if limit is not None and s.seen.doubt >= limit:
         return s.end(Outcome.ERROR, f"no contact for {format_duration(limit)}: {silence}")
-    if s.plan.watch and s.seen.doubt >= s.budgets.repair and _job_is_held_up(s):
+    if s.policy.is_patient and s.seen.doubt >= s.budgets.repair and _job_is_held_up(s):
         return s.lose(f"the job is stuck, and for {format_duration(s.budgets.repair)} {silence}")
     return None
 
 
 def _job_is_held_up(s: Situation) -> bool:
     """Only workers that answer can show it. If none does, the fault may be our network's."""
-    assert s.plan.watch
     answering, run = [view for view in s.seen.workers if not view.trouble], s.progress.run
     if not answering or s.is_endless:
         return False
@@ -146,7 +158,7 @@ def _job_is_held_up(s: Situation) -> bool:
         dead = run.failing or not run.launched or _interruption(s)
         return bool(dead) or is_stalled(s, run, answering)
     # Until we have been on every worker, these may be busy with work that we cannot see.
-    return s.hold.boot.prepared or not (s.hold.is_adopted or s.plan.watch.startup_is_job)
+    return s.hold.boot.prepared or not (s.hold.is_adopted or s.policy.startup_is_job)
 
 
 def _interruption(s: Situation) -> str | None:
@@ -164,7 +176,7 @@ def _start_over(s: Situation, cause: str) -> Action:
     if not (s.all_answer and s.tpu.phase is Phase.READY):
         return Wait(f"for all of {s.name} to come back: {cause}")
     needed, runs_out_at = s.budgets.on_tpu, s.runs_out_at
-    if not s.place.borrowed and needed and runs_out_at and s.now + needed > runs_out_at:
+    if not s.policy.borrows and needed and runs_out_at and s.now + needed > runs_out_at:
         return s.lose(f"{cause}, and the TPU expires too soon for another attempt")
     return Reset(Interrupted(at=s.now, message=f"{cause}; starting again on all workers"))
 
@@ -172,9 +184,6 @@ def _start_over(s: Situation, cause: str) -> Action:
 def _lock(s: Situation) -> Action:
     holder = next((view.locked_by for view in s.seen.workers if view.locked_by), None)
     if s.all_answer and not holder:
-        # A free TPU is taken even late, but a lock that keeps failing must not be tried for ever.
-        if s.past(max(s.place_deadline or math.inf, s.hold.boot.since) + HOUR):
-            return s.abandon(FaultKind.NO_CAPACITY, f"{s.name} could not be locked (see the log)")
         return Lock(until=s.plan.expiry(s.now))
     cause = f"in use by {holder}" if holder else describe_silence(s.silent)
     command = f"tpuflow release {s.name} --zone {s.place.zone} --project {s.place.project}"
@@ -185,7 +194,7 @@ def _lock(s: Situation) -> Action:
 
 
 def _await_startup_script(s: Situation) -> Action:
-    if s.plan.watch:
+    if s.policy.adopts:
         return await_startup_script(s)
     if "startup-script" not in s.place.tpu.metadata:
         return Record(Prepared(at=s.now))

@@ -41,9 +41,8 @@ def _clear_earlier_generations(s: Situation) -> Action:
             headline = "could not confirm that the earlier run's TPU is gone"
             return s.end(Outcome.ERROR, f"{headline} from {describe_unclear_places(s)}")
         return action
-    # Within one zone, the name keeps a second TPU out.
-    zones = {(place.project, place.zone) for place in s.plan.places if not place.borrowed}
-    if len(zones) > 1 and not s.past(began_at + s.budgets.late_create):
+    namespaces = {place.namespace for place in s.plan.places if not place.borrowed}
+    if len(namespaces) > 1 and not s.past(began_at + s.budgets.late_create):
         return Wait("in case the earlier run's last create call still takes effect")
     return action
 
@@ -68,6 +67,8 @@ def reason_to_stop_asking(s: Situation) -> Action | None:
         if all(fault.kind in REFUSED for fault in _latest_faults(s).values()):
             return _give_up(s, "the request was refused")
         return _give_up(s, "no place can serve the request")
+    if s.budgets.requests and s.progress.requests >= s.budgets.requests:
+        return _give_up(s, "the request came to nothing")
     if s.past(s.queue_deadline):
         return _give_up(s, f"no TPU within {format_duration(s.budgets.queue or 0)}")
     return None

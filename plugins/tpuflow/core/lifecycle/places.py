@@ -31,6 +31,7 @@ def _binding_refusals(s: Situation) -> list[Refusal]:
 
 def move_on_or_fail(s: Situation, reason: str) -> Action:
     """A TPU that cannot be used at all may be the fault of its place's network or project."""
-    if len(open_places(s)) > 1 and not (s.hold.ever_connected or s.past(s.queue_deadline)):
+    is_in_use = s.hold.ever_connected and (s.progress.ever_prepared or not s.policy.borrows)
+    if len(open_places(s)) > 1 and not (is_in_use or s.past(s.queue_deadline)):
         return s.abandon(FaultKind.WRONG_PLACE, reason)
     return s.end(Outcome.ERROR, reason)

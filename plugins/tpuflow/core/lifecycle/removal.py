@@ -1,10 +1,9 @@
 """Giving back. It is done only when a direct read confirms it."""
 
-from tpuflow.core.durations import HOUR, format_duration
+from tpuflow.core.durations import format_duration
 from tpuflow.core.journal import (
     Leaked,
     Postponed,
-    Ready,
     Released,
     Removed,
     Requested,
@@ -25,16 +24,17 @@ from tpuflow.core.lifecycle.actions import (
     Vacate,
     Wait,
 )
+from tpuflow.core.lifecycle.attaching import arrival
 from tpuflow.core.lifecycle.health import evidence_of_loss
-from tpuflow.core.lifecycle.situation import Situation, Whose, earliest
-from tpuflow.core.lifecycle.watch import keeps_the_tpu
+from tpuflow.core.lifecycle.ownership import Ownership
+from tpuflow.core.lifecycle.sharing import keeps_the_tpu
+from tpuflow.core.lifecycle.situation import Situation, earliest
 from tpuflow.core.observation import Phase, TpuStatus
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.tpu import Place
 
-LONGEST_PROVISIONING = 3 * HOUR
 PAUSE_BETWEEN_SURVEY_DELETES = 5
-TRIES_TO_LEAVE_OS_LOGIN = 3
+TRIES_TO_REVOKE = 3
 NEVER_HELD_ONE = {FaultKind.WRONG_PLACE, FaultKind.INVALID}
 WORTH_A_LOOK = {Outcome.FAILED, Outcome.TIMED_OUT, Outcome.ERROR}
 
@@ -44,7 +44,9 @@ def release(s: Situation) -> Action:
     if s.progress.closed:
         return Done()
     action = _let_go(s)
-    if s.goal is not Goal.RELEASED:
+    if s.goal is Goal.DELETING and s.progress.tried_to_delete and not s.seen.failing:
+        return Done()
+    if s.goal not in (Goal.DELETING, Goal.RELEASED):
         return Done() if isinstance(action, Wait | Close) or _is_overdue(s) else action
     if not _gives_up_on(s, action):
         return action
@@ -57,9 +59,9 @@ def _let_go(s: Situation) -> Action:
     if s.progress.hold is None:
         if s.plan.rerun and not s.progress.surveyed:
             return _find_what_was_left(s)
-        return _leave_os_login(s) if s.progress.os_login_project else Close()
-    run = s.progress.run
-    if run and not run.stopped and not evidence_of_loss(s):
+        return _revoke_from_account(s) if s.progress.account_project else Close()
+    run, in_haste = s.progress.run, s.progress.release_in_haste and not s.policy.borrows
+    if run and not (run.stopped or evidence_of_loss(s) or in_haste):
         return Stop()
     if keeps_the_tpu(s):
         return Close()
@@ -68,18 +70,18 @@ def _let_go(s: Situation) -> Action:
     return remove(s)
 
 
-def _leave_os_login(s: Situation) -> Action:
-    """It comes last and is soon given up: a key costs nothing, and expires by itself."""
-    if s.progress.os_login_revokes < TRIES_TO_LEAVE_OS_LOGIN and not _is_overdue(s):
+def _revoke_from_account(s: Situation) -> Action:
+    """It comes last and is soon given up: the access costs nothing, and expires by itself."""
+    if s.progress.account_revokes < TRIES_TO_REVOKE and not _is_overdue(s):
         return Revoke()
-    message = "our SSH key could not be taken out of the OS Login profile, and is left to expire"
+    message = "our access could not be taken out of the OS Login profile, and is left to expire"
     return Record(Revoked(at=s.now, message=message))
 
 
 def _describe_keeping(s: Situation) -> str:
     node = s.name if s.place.tpu.slices == 1 else f"{s.name}-0"
     which = f"{node} --zone {s.place.zone} --project {s.place.project}"
-    sooner = "stop this run" if s.place.borrowed else f"tpuflow delete {which}"
+    sooner = "stop this run" if s.policy.borrows else f"tpuflow delete {which}"
     return (
         f"{format_duration(s.budgets.keep_on_failure)} before letting go of {s.name}.\n"
         f"To log in: tpuflow ssh {which}\nTo let go sooner: {sooner}"
@@ -101,32 +103,36 @@ def _is_overdue(s: Situation) -> bool:
 def _gives_up_on(s: Situation, action: Action) -> bool:
     """The time may have passed with nobody there to act, so the first delete is always sent."""
     first_delete = isinstance(action, Delete) and not s.progress.tried_to_delete
-    return _is_overdue(s) and not (first_delete or isinstance(action, Record | Stop))
+    is_over = _is_overdue(s) or bool(s.policy.is_interactive and s.hopeless_call)
+    return is_over and not (first_delete or isinstance(action, Record | Stop))
 
 
 def _describe_leak(s: Situation, stuck_at: Action) -> str:
     why = f"waiting {stuck_at.reason}" if isinstance(stuck_at, Wait) else "calls keep failing"
     limit = format_duration(s.budgets.release)
+    if s.policy.is_interactive:
+        why = s.seen.failing.message if s.seen.failing else s.tpu.detail
+        return s.hopeless_call or f"still there after {limit} ({why})"
     if s.progress.hold is None:
         return f"LEAKED: could not confirm within {limit} that {s.plan.name} is gone ({why})"
     where = f"{s.name} in {s.place.zone} of {s.place.project}"
-    if s.place.borrowed:
-        return f"LEAKED: our key, lock or processes may remain on {where} ({why})"
+    if s.policy.borrows:
+        return f"LEAKED: our access, lock or processes may remain on {where} ({why})"
     return f"LEAKED: {where} was not confirmed gone within {limit} ({why}), and may cost money"
 
 
 def clear_for_next_request(s: Situation) -> Action:
     action = remove(s)
-    if _gives_up_on(s, action) and not s.plan.watch:
+    if _gives_up_on(s, action) and not s.policy.is_patient:
         return s.end(Outcome.ERROR, f"could not remove {s.name}, so no other TPU was asked for")
     return action
 
 
 def remove(s: Situation) -> Action:
-    if s.place.borrowed:
+    if s.policy.borrows:
         return _hand_back(s)
     hold, tpu = s.hold, s.tpu
-    if not (hold.accepted or hold.unanswered or hold.name_taken):
+    if not hold.may_exist:
         return Record(Removed(at=s.now))
     if _holds_nothing_of_ours(s, tpu):
         if hold.unanswered and not s.past(hold.unanswered[-1] + s.budgets.late_create):
@@ -142,7 +148,7 @@ def remove(s: Situation) -> Action:
 def _holds_nothing_of_ours(s: Situation, tpu: TpuStatus) -> bool:
     if tpu.phase is Phase.UNKNOWN:
         return False
-    return tpu.phase is Phase.ABSENT or s.whose(tpu) is Whose.FOREIGN
+    return tpu.phase is Phase.ABSENT or s.ownership(tpu) is Ownership.FOREIGN
 
 
 def _takes_a_delete(tpu: TpuStatus) -> bool:
@@ -151,7 +157,7 @@ def _takes_a_delete(tpu: TpuStatus) -> bool:
 
 def _may_postpone(s: Situation) -> bool:
     half_spent = s.past(s.progress.removal_clock + s.budgets.release / 2)
-    return half_spent and not s.past(s.progress.removing_since + LONGEST_PROVISIONING)
+    return half_spent and not s.past(s.progress.removing_since + s.budgets.provisioning)
 
 
 def _hand_back(s: Situation) -> Action:
@@ -161,12 +167,12 @@ def _hand_back(s: Situation) -> Action:
     if hold.ever_connected and not hold.vacated:
         if s.all_answer:
             return Vacate()
-        if s.lacks_key:
+        if not s.seen.access.granted:
             return s.paced("grant", Grant())
         return Wait(f"for the workers of {s.name}, to clean up")
     if s.tpu.phase is Phase.UNKNOWN:
-        return Wait(f"to take our key off {s.name}: {s.tpu.detail}")
-    if s.seen.key_installed:
+        return Wait(f"to take our access off {s.name}: {s.tpu.detail}")
+    if s.seen.access.on_tpu:
         return s.paced("revoke", Revoke())
     return Record(Removed(at=s.now, message=f"handed {s.name} back"))
 
@@ -176,8 +182,8 @@ def _find_what_was_left(s: Situation) -> Action:
     action, progress = survey(s), s.progress
     if not (isinstance(action, Record) and progress.release_asked):
         return action
-    if s.seen.with_our_key:
-        return _revisit(s, s.seen.with_our_key[0])
+    if s.seen.with_our_access:
+        return _revisit(s, s.seen.with_our_access[0])
     may_create = any(not place.borrowed for place in s.plan.places)
     unaccounted = may_create and not (progress.is_whole or progress.tried_to_delete)
     if unaccounted and not s.past(progress.began_at + s.budgets.late_create):
@@ -191,7 +197,7 @@ def _revisit(s: Situation, place: int) -> Action:
         Revisited(
             at=s.now,
             request=Requested(at=s.now, place=place, zone=zone, number=s.progress.requests),
-            ready=Ready(at=s.now, uid=tpu.uid, accelerator=tpu.accelerator, workers=tpu.workers),
+            ready=arrival(tpu, s.now),
             message=f"cleaning up what this run left on {s.plan.tpu_name(place)}",
         )
     )
@@ -222,5 +228,5 @@ def _unclear_places(s: Situation) -> dict[int, Place]:
 
 
 def _is_clear(s: Situation, tpu: TpuStatus) -> bool:
-    closed_to_us = tpu.fault is not None and tpu.fault.kind in NEVER_HELD_ONE
+    closed_to_us = bool(tpu.fault and (tpu.fault.kind in NEVER_HELD_ONE or tpu.fault.api_disabled))
     return (tpu.phase is Phase.UNKNOWN and closed_to_us) or _holds_nothing_of_ours(s, tpu)

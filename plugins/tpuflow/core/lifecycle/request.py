@@ -1,30 +1,33 @@
 """A place has been chosen: get from there to a READY TPU."""
 
 from tpuflow.core.durations import format_duration
-from tpuflow.core.journal import Accepted, Ready
+from tpuflow.core.journal import Accepted
 from tpuflow.core.lifecycle.actions import Action, Create, Delete, Done, Goal, Record, Wait
+from tpuflow.core.lifecycle.attaching import arrival
+from tpuflow.core.lifecycle.ownership import Ownership
 from tpuflow.core.lifecycle.places import move_on_or_fail
-from tpuflow.core.lifecycle.situation import Situation, Whose
+from tpuflow.core.lifecycle.situation import Situation
 from tpuflow.core.observation import Phase
 from tpuflow.core.outcomes import FaultKind
 
 #: The same place is asked again after these.
-PASSING = {FaultKind.RATE_LIMITED, FaultKind.EXISTS, FaultKind.WRONG_STATE}
+WORTH_ANOTHER_CALL = {FaultKind.RATE_LIMITED, FaultKind.EXISTS, FaultKind.WRONG_STATE}
 UNREADABLE_FOR_GOOD = {FaultKind.DENIED, FaultKind.INVALID, FaultKind.WRONG_PLACE}
 
 
 def follow_request(s: Situation) -> Action:
-    if s.place.borrowed:
+    if s.policy.borrows:
         return _find_borrowed(s)
     return _follow(s) if s.hold.accepted else _submit(s)
 
 
 def _submit(s: Situation) -> Action:
-    visible = s.tpu.phase not in (Phase.ABSENT, Phase.UNKNOWN)
-    if visible and s.whose(s.tpu) is Whose.OURS:
-        return Record(Accepted(at=s.now, message="the create call had gone through after all"))
+    is_ours = s.tpu.exists and s.ownership(s.tpu) is Ownership.OURS
+    if is_ours and s.tpu.phase is not Phase.PARTIAL:
+        message = "the create call had gone through after all" if s.hold.may_exist else ""
+        return Record(Accepted(at=s.now, message=message))
     rejection = s.hold.rejection
-    if rejection and rejection.kind not in PASSING:
+    if rejection and rejection.kind not in WORTH_ANOTHER_CALL:
         # It may be our own earlier call that has used up the quota.
         may_exist = s.tpu.phase is Phase.UNKNOWN and (s.hold.unanswered or s.hold.name_taken)
         if may_exist and not s.past(s.place_deadline):
@@ -33,7 +36,7 @@ def _submit(s: Situation) -> Action:
     if s.past(s.place_deadline):
         cause = rejection.message if rejection else "the create call got no answer"
         return s.abandon(FaultKind.TRANSIENT, cause)
-    if visible:
+    if s.tpu.exists and not is_ours:
         return _clear_the_name(s)
     # Safe even when the last read failed: a zone cannot hold the name twice.
     return s.paced("create", Create(valid_until=s.place_deadline))
@@ -42,7 +45,7 @@ def _submit(s: Situation) -> Action:
 def _clear_the_name(s: Situation) -> Action:
     if s.tpu.phase is Phase.DELETING:
         return Wait(f"for an earlier {s.name} to go")
-    if s.whose(s.tpu) is Whose.FOREIGN:
+    if s.ownership(s.tpu) is Ownership.FOREIGN:
         return s.abandon(FaultKind.WRONG_PLACE, f"{s.name} exists and is not this run's")
     if not s.tpu.deletable:
         return Wait(f"until an earlier {s.name} can be deleted")
@@ -51,9 +54,9 @@ def _clear_the_name(s: Situation) -> Action:
 
 def _follow(s: Situation) -> Action:
     tpu = s.tpu
-    if tpu.phase in (Phase.ABSENT, Phase.FAILED):
+    if tpu.phase in (Phase.ABSENT, Phase.PARTIAL, Phase.FAILED):
         return _fell_through(s)
-    if tpu.phase is not Phase.UNKNOWN and s.whose(tpu) is not Whose.OURS:
+    if tpu.phase is not Phase.UNKNOWN and s.ownership(tpu) is not Ownership.OURS:
         return s.abandon(FaultKind.INTERNAL, f"another {s.name} took the request's place")
     if tpu.phase is Phase.LOST:
         return s.lose(tpu.detail)
@@ -63,6 +66,8 @@ def _follow(s: Situation) -> Action:
         return _arrive(s)
     # Capacity that has been granted is worth more than the next place's chances.
     if s.past(s.place_deadline if tpu.phase is Phase.QUEUED else s.queue_deadline):
+        if tpu.fault and tpu.fault.kind.is_quota:
+            return s.abandon(tpu.fault.kind, tpu.fault.message)
         kind = FaultKind.TRANSIENT if tpu.phase is Phase.UNKNOWN else FaultKind.NO_CAPACITY
         return s.abandon(kind, f"still {tpu.detail} after {_waited(s)}")
     return Wait(f"for {s.name} in {s.place.zone}: {tpu.detail}")
@@ -100,15 +105,7 @@ def _arrive(s: Situation) -> Action:
     if not tpu.workers:
         return move_on_or_fail(s, f"{s.name} is READY but lists no workers")
     count = f"{len(tpu.workers)} worker{'s' * (len(tpu.workers) > 1)}"
-    return Record(
-        Ready(
-            at=s.now,
-            uid=tpu.uid,
-            accelerator=tpu.accelerator,
-            workers=tpu.workers,
-            message=f"{s.name} is READY after {_waited(s)}, with {count}",
-        )
-    )
+    return Record(arrival(tpu, s.now, f"{s.name} is READY after {_waited(s)}, with {count}"))
 
 
 def _waited(s: Situation) -> str:

@@ -1,29 +1,20 @@
 """Everything that a decision may depend on."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
-from math import inf
 from typing import Literal
 
+from tpuflow.core.durations import format_duration
 from tpuflow.core.journal import Abandoned, Ended
 from tpuflow.core.lifecycle.actions import Action, Goal, Record, Wait
-from tpuflow.core.names import Stamp
-from tpuflow.core.observation import Observation, OsLoginKey, Phase, TpuStatus, WorkerView
+from tpuflow.core.lifecycle.ownership import Ownership, ownership
+from tpuflow.core.observation import Observation, Phase, TpuStatus, WorkerView
 from tpuflow.core.outcomes import Fault, FaultKind, Outcome
 from tpuflow.core.plan import EXPIRY_LEAD, Budgets, Plan
+from tpuflow.core.policy import Policy
 from tpuflow.core.progress import Hold, Progress
 from tpuflow.core.tpu import Place
 
 LONGEST_PAUSE_BETWEEN_CALLS = 60
-
-
-class Whose(Enum):
-    #: The very request that the journal speaks of.
-    OURS = auto()
-    #: Left by an earlier request or generation of this lease.
-    REMAINS = auto()
-    #: Another owner's, or a later request's. Never touched.
-    FOREIGN = auto()
 
 
 @dataclass(frozen=True)
@@ -39,12 +30,16 @@ class Situation:
         return self.plan.budgets
 
     @property
+    def policy(self) -> Policy:
+        return self.plan.policy_for(self.progress.place)
+
+    @property
     def hold(self) -> Hold:
         return self.progress.held
 
     @property
     def place(self) -> Place:
-        return self.plan.places[self.hold.place]
+        return place_of(self.plan, self.hold)
 
     @property
     def name(self) -> str:
@@ -69,13 +64,7 @@ class Situation:
     def is_endless(self) -> bool:
         """A watch with no job to finish."""
         steps = self.progress.journal.steps
-        return bool(self.plan.watch) and not any(step.kind == "work" for step in steps)
-
-    @property
-    def lacks_key(self) -> bool:
-        if self.seen.os_login:
-            return self.seen.os_login is OsLoginKey.MISSING
-        return not self.seen.key_installed
+        return self.policy.is_patient and not any(step.kind == "work" for step in steps)
 
     @property
     def queue_deadline(self) -> float | None:
@@ -95,37 +84,25 @@ class Situation:
     def has_run_out(self) -> bool:
         return self.past(self.runs_out_at)
 
+    @property
+    def hopeless_call(self) -> str | None:
+        """What a call has said that is not worth another try."""
+        if (call := self.seen.failing) is None:
+            return None
+        if self.policy.is_interactive:
+            is_over = call.is_permanent or call.seconds >= self.budgets.failing
+            return call.message if is_over else None
+        # Until it is READY, the wait for a TPU has its own deadline.
+        is_bounded = self.hold.ready and not self.policy.is_patient
+        if is_bounded and call.seconds >= max(self.budgets.failing, self.budgets.unreachable or 0):
+            return f"a call kept failing for {format_duration(call.seconds)}: {call.message}"
+        return None
+
     def past(self, deadline: float | None) -> bool:
         return deadline is not None and self.now >= deadline
 
-    def whose(self, status: TpuStatus) -> Whose:
-        hold = self.progress.hold
-        if hold and hold.ready and status.uid and status.uid == hold.ready.uid:
-            return Whose.OURS  # Even if someone has edited its labels since.
-        stamp = Stamp.read(status.labels)
-        if self.plan.watch and (known := self._whose_under_watch(status, stamp)):
-            return known
-        if stamp is None or stamp.owner != self.plan.owner.digest:
-            return Whose.FOREIGN
-        theirs = (stamp.generation, stamp.request)
-        ours = (
-            self.plan.generation,
-            self.progress.requests if hold or self.progress.is_whole else inf,
-        )
-        if theirs > ours:
-            return Whose.FOREIGN
-        return Whose.OURS if theirs == ours and hold else Whose.REMAINS
-
-    def _whose_under_watch(self, status: TpuStatus, stamp: Stamp | None) -> Whose | None:
-        """An adopted TPU lacks our labels, and one that a person made again may have them."""
-        hold = self.progress.hold
-        uid = hold.ready.uid if hold and hold.ready else ""
-        adopted = hold.accepted.adopted if hold and hold.accepted else ()
-        if set(status.marks) & {*adopted, *uid.split("+")}:
-            return Whose.OURS
-        if status.is_dead:  # It can never run again, and blocks the name.
-            return None if stamp else Whose.REMAINS
-        return Whose.FOREIGN if uid and status.uid not in ("", uid) else None
+    def ownership(self, status: TpuStatus) -> Ownership:
+        return ownership(self.plan, self.progress, status)
 
     def paced(self, call: Literal["create", "delete", "grant", "revoke"], action: Action) -> Action:
         """Send a call at once the first time, then ever more slowly."""
@@ -139,13 +116,21 @@ class Situation:
 
     def abandon(self, kind: FaultKind, reason: str) -> Record:
         message = f"{self.place.zone}: {reason}"
-        fault, hold, watch = Fault(kind=kind, message=reason), self.hold, self.plan.watch
+        fault, hold = Fault(kind=kind, message=reason), self.hold
         taken = kind in (FaultKind.PREEMPTED, FaultKind.INTERNAL) and hold.accepted
-        unseen = bool(watch and watch.startup_is_job and taken and not hold.ready)
+        unseen = bool(self.policy.startup_is_job and taken and not hold.ready)
         return Record(Abandoned(at=self.now, fault=fault, message=message, ran_unseen=unseen))
 
     def lose(self, reason: str) -> Record:
         return self.abandon(FaultKind.PREEMPTED, f"lost the TPU ({reason})")
+
+
+def place_of(plan: Plan, hold: Hold) -> Place:
+    """Once a borrowed TPU is found, no other backend's answer says anything about it."""
+    place = plan.places[hold.place]
+    if place.backend is None and hold.ready:
+        return place.model_copy(update={"found_in": hold.ready.backend})
+    return place
 
 
 def pause_after(tries: int) -> float:

@@ -93,7 +93,7 @@ def _await_shutdown(s: Situation, run: Run, views: Sequence[WorkerView]) -> Acti
     # The signal may have gone to the job alone, where we cannot see it.
     if any(view.run.handles_sigterm for view in views):
         wait = max(wait, SHORTEST_WAIT_AFTER_A_JOB)
-    if s.plan.watch:
+    if s.policy.is_patient:
         lasted = s.now - since_the_end - run.started_at
         wait = max(wait, SHORTEST_WAIT_AFTER_A_JOB, min(lasted / 100, LONGEST_WAIT_AFTER_A_JOB))
     if run.step.kind == "work" and since_the_end < wait:

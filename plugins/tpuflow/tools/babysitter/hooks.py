@@ -6,7 +6,6 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.core.errors import TpuflowError
 from tpuflow.engine.services import Services
@@ -47,9 +46,9 @@ async def _run(command: str, env: Mapping[str, str], log: Callable[[str], None])
         raise
 
 
-async def free_addresses(services: Services, cloud: TpuApiBackend, project: str) -> None:
+async def free_addresses(services: Services, project: str) -> None:
     try:
-        async with Compute(services.settings, cloud.credentials) as compute:
+        async with Compute(services.settings, services.cloud.credentials) as compute:
             names = await release_addresses(compute, await unused_addresses(compute, project))
     except TpuflowError as error:
         services.log(f"could not release addresses: {error}")

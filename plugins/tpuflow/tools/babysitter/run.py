@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.compaction import compact
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.journal import Abandoned, Announced, Event, Journal, Leaked, StepEnded
@@ -42,11 +41,11 @@ class _Unjudged(Outputs):
         return Readings()
 
 
-async def babysit(services: Services, cloud: TpuApiBackend, claim: Claim) -> Ending:
+async def babysit(services: Services, claim: Claim) -> Ending:
     """See a watch through in this process."""
     while True:
         try:
-            async with open_watch(services, cloud, claim) as babysitter:
+            async with open_watch(services, claim) as babysitter:
                 babysitter.secrets.refresh()
                 while not (ending := await babysitter.act()):
                     await babysitter.wait()
@@ -62,13 +61,13 @@ async def babysit(services: Services, cloud: TpuApiBackend, claim: Claim) -> End
 
 @asynccontextmanager
 async def open_watch(
-    services: Services, cloud: TpuApiBackend, claim: Claim, memory: Memory | None = None
+    services: Services, claim: Claim, memory: Memory | None = None
 ) -> AsyncIterator["Babysitter"]:
     entry = await asyncio.to_thread(WatchRecord, services.settings, claim.key)
     saved = await asyncio.to_thread(entry.read)
     if saved is None:
         raise WatchEnded(claim.key)
-    babysitter = Babysitter(services, cloud, claim, entry, saved, memory)
+    babysitter = Babysitter(services, claim, entry, saved, memory)
     async with babysitter.lease:
         try:
             yield babysitter
@@ -82,13 +81,12 @@ class Babysitter:
     def __init__(
         self,
         services: Services,
-        cloud: TpuApiBackend,
         claim: Claim,
         entry: WatchRecord,
         saved: SavedWatch,
         memory: Memory | None,
     ) -> None:
-        self._cloud, self._claim, self._entry, self._options = cloud, claim, entry, saved.options
+        self._claim, self._entry, self._options = claim, entry, saved.options
         self._place = saved.plan.places[0]
         self.secrets = Secrets(saved.options, self._place.tpu, services.resolve_secret)
         self._services = replace(services, resolve_secret=self.secrets, outputs=_Unjudged)
@@ -165,7 +163,7 @@ class Babysitter:
 
     async def _on_address_quota(self) -> None:
         if self._options.release_addresses:
-            await hooks.free_addresses(self._services, self._cloud, self._place.project)
+            await hooks.free_addresses(self._services, self._place.project)
         else:
             self._services.log("--release-addresses would delete unused addresses named tpu-*")
 

@@ -6,17 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tpuflow.backends.tpu_api.adoption import Found, find
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
-from tpuflow.backends.tpu_api.inventory import take_inventory
+from tpuflow.backends.inventory import FoundTpu
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.durations import MINUTE, format_duration
 from tpuflow.core.errors import BadInput, TpuflowError, nearest
-from tpuflow.core.journal import Accepted, Began, Event, Journal, ReleaseAsked, Requested
-from tpuflow.core.lifecycle import Goal, Situation
-from tpuflow.core.lifecycle.situation import Whose
-from tpuflow.core.names import Owner, Stamp
-from tpuflow.core.observation import Observation, Phase
+from tpuflow.core.journal import Began, Event, Journal, ReleaseAsked
+from tpuflow.core.lifecycle.attaching import attach
+from tpuflow.core.lifecycle.ownership import Ownership, ownership
+from tpuflow.core.names import LeaseLabels, Owner
+from tpuflow.core.observation import Phase
 from tpuflow.core.plan import Budgets, Plan, Watch
 from tpuflow.core.progress import Progress
 from tpuflow.core.tpu import MAX_LABELS, Place
@@ -48,7 +46,6 @@ class WatchTarget:
 
 async def begin(
     services: Services,
-    cloud: TpuApiBackend,
     target: WatchTarget,
     given: dict[str, Any],
     holder: str,
@@ -63,7 +60,7 @@ async def begin(
     deadline = services.now() + PATIENCE
     while True:
         try:
-            return await _Beginning(services, cloud, given, holder).of(target)
+            return await _WatchStarter(services, given, holder).of(target)
         except CloudError as error:
             passing = error.fault.kind.is_transient
             if not passing or services.now() > deadline:
@@ -89,13 +86,11 @@ def target_of(settings: Settings, target: WatchTarget, watchdog: Watchdog | None
     return replace(target, project=project)
 
 
-class _Beginning:
-    def __init__(
-        self, services: Services, cloud: TpuApiBackend, given: dict[str, Any], holder: str
-    ) -> None:
-        self._services, self._cloud, self._holder = services, cloud, holder
+class _WatchStarter:
+    def __init__(self, services: Services, given: dict[str, Any], holder: str) -> None:
+        self._services, self._cloud, self._holder = services, services.cloud, holder
         self._given = given
-        self._found: Found | None = None
+        self._found: FoundTpu | None = None
 
     async def of(self, target: WatchTarget) -> Claim:
         watchdog = job.read_watchdog(
@@ -120,16 +115,17 @@ class _Beginning:
         if saved := find_watch(self._services.settings, project, target.zone, name):
             return saved
         zone = target.zone or await self._zone_of(project, name)
-        found = self._found = await find(self._cloud.api, project, zone, name)
+        found = self._found = await self._cloud.describe(project, zone, name)
         if must_exist and not found:
             raise BadInput(f"There is no TPU {name} in {zone} of {project}, and no saved watch.")
         return watch_key(project, zone, found.name if found else name)
 
     async def _zone_of(self, project: str, name: str) -> str:
-        inventory = await take_inventory(self._cloud.api, project)
-        entries = inventory.entries
+        inventory = await self._cloud.list(project)
+        entries = inventory.rows
         if zones := {e.zone for e in entries if name in (e.name, e.queued_resource)}:
             return only_zone(name, zones)
+        inventory.check()
         if inventory.unreachable:
             silent = ", ".join(inventory.unreachable)
             raise TpuflowError(f"{name} was not found, but {silent} did not answer. Give its zone.")
@@ -167,12 +163,11 @@ class _Beginning:
         seen = await self._cloud.observe(saved.plan.places[0], saved.plan.name)
         if seen.phase in (Phase.ABSENT, Phase.UNKNOWN, Phase.DELETING):
             return False
-        situation = Situation(saved.plan, Progress(saved.journal), Goal.READY, Observation(), 0)
-        return situation.whose(seen) is Whose.FOREIGN
+        return ownership(saved.plan, Progress(saved.journal), seen) is Ownership.FOREIGN
 
     async def _first(self, key: str, watchdog: Watchdog | None) -> tuple[Plan, Journal]:
         project, zone, name = key.split("/")
-        found = self._found or await find(self._cloud.api, project, zone, name)
+        found = self._found or await self._cloud.describe(project, zone, name)
         if found and watchdog and found.place.tpu.accelerator != watchdog.tpu.accelerator:
             self._services.log(f"{name} is a {found.place.tpu.accelerator} until it is recreated")
         if found:
@@ -193,20 +188,19 @@ class _Beginning:
         return plan, Journal(events=(Began(at=now), *adoption))
 
 
-def _adoption(found: Found, now: float) -> tuple[Event, ...]:
-    stamp = Stamp.read(found.seen.labels)
+def _adoption(found: FoundTpu, now: float) -> tuple[Event, ...]:
+    stamp = LeaseLabels.read(found.status.labels)
     if stamp and stamp.expires_at is not None:
         raise BadInput(f"{found.name} has an expiry, so it is not meant to be kept alive.")
     if (count := len(found.place.tpu.labels)) > MAX_LABELS:
         raise BadInput(f"{found.name} has {count} labels, and only {MAX_LABELS} fit beside ours.")
-    return (
-        Requested(at=now, place=0, zone=found.place.zone, number=1),
-        Accepted(at=now, adopted=found.seen.marks, message=f"adopted {found.name}"),
-    )
+    return attach(found.place.zone, found.status, now, f"adopted {found.name}")
 
 
 def _as_written(place: Place, watchdog: Watchdog) -> Place:
     """The file describes every TPU from now on. The names stay those of the one that exists."""
+    if watchdog.tpu.places(place.project)[0].backend != place.backend:
+        raise BadInput(f"{watchdog.name} is not where the file says: {place}.")
     tpu = watchdog.tpu.model_copy(update={"slices": place.tpu.slices})
     return place.model_copy(update={"tpu": tpu, "node_fields": {}})
 

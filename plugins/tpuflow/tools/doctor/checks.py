@@ -11,8 +11,7 @@ from typing import Any, Literal, Self
 from google.auth.credentials import AnonymousCredentials, Credentials
 from pydantic import ValidationError
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
-from tpuflow.backends.tpu_api.client import location
+from tpuflow.backends.cloud import Cloud
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.os_login import account_of
 from tpuflow.cloud.rest import RestApi
@@ -150,7 +149,7 @@ async def _examine(
     if not (project := settings.project):
         yield CheckResult("api", "failed", "No Google Cloud project.", "Set TPUFLOW_PROJECT.")
         return
-    cloud = TpuApiBackend(settings, credentials)
+    cloud = Cloud(settings, credentials)
     try:
         async for finding in _check_cloud(
             cloud, Services(settings, cloud, log), project, scope, owner
@@ -161,7 +160,7 @@ async def _examine(
 
 
 async def _check_cloud(
-    cloud: TpuApiBackend, services: Services, project: str, scope: Scope, owner: Owner
+    cloud: Cloud, services: Services, project: str, scope: Scope, owner: Owner
 ) -> AsyncIterator[CheckResult]:
     settings = services.settings
     yield (api := await _check_api(cloud, settings, project))
@@ -185,11 +184,9 @@ async def _check_cloud(
             yield _judge_internet(seen, url)
 
 
-async def _check_api(cloud: TpuApiBackend, settings: Settings, project: str) -> CheckResult:
+async def _check_api(cloud: Cloud, settings: Settings, project: str) -> CheckResult:
     try:
-        await cloud.api.call(
-            cloud.api.client.list_nodes, parent=location(project, "-"), page_size=1
-        )
+        await cloud.backends["tpu_api"].list(project)
     except CloudError as error:
         remedy = (
             f"Try again. If it lasts, check that this machine reaches {settings.api_endpoint}."
@@ -201,7 +198,7 @@ async def _check_api(cloud: TpuApiBackend, settings: Settings, project: str) -> 
     return CheckResult("api", "ok", f"{settings.api_endpoint} answers for {project}")
 
 
-async def _check_permissions(cloud: TpuApiBackend, settings: Settings, project: str) -> CheckResult:
+async def _check_permissions(cloud: Cloud, settings: Settings, project: str) -> CheckResult:
     endpoint = settings.resource_manager_endpoint
     async with RestApi("Resource Manager", endpoint, settings, cloud.credentials) as api:
         if api.is_off_limits:
@@ -224,9 +221,7 @@ async def _check_permissions(cloud: TpuApiBackend, settings: Settings, project: 
     return CheckResult("permissions", status, f"missing: {', '.join(missing)}", remedy)
 
 
-async def _check_service_agent(
-    cloud: TpuApiBackend, settings: Settings, project: str
-) -> CheckResult:
+async def _check_service_agent(cloud: Cloud, settings: Settings, project: str) -> CheckResult:
     """Google's own account makes the VMs. A policy that was overwritten may have lost its role."""
     endpoint = settings.resource_manager_endpoint
     async with RestApi("Resource Manager", endpoint, settings, cloud.credentials) as api:
@@ -273,16 +268,14 @@ async def _check_artifacts(settings: Settings, credentials: Credentials) -> Chec
     return CheckResult("artifacts", "ok", f"{root} can be written and read")
 
 
-async def _check_offers(
-    cloud: TpuApiBackend, project: str, scope: Scope
-) -> AsyncIterator[CheckResult]:
+async def _check_offers(cloud: Cloud, project: str, scope: Scope) -> AsyncIterator[CheckResult]:
     if not (zone := scope.zone):
         for name in ("zone", "type", "runtime"):
             yield CheckResult(name, "skipped", "no zone was named")
         return
     elsewhere = "Choose a zone from https://cloud.google.com/tpu/docs/regions-zones."
     try:
-        types, runtimes = await cloud.api.offers(location(project, zone))
+        types, runtimes = await cloud.backends["tpu_api"].offers(project, zone)
     except CloudError as error:
         lacks_permission = ".list' denied" in str(error)
         remedy = "Grant roles/tpu.viewer." if lacks_permission else elsewhere

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tpuflow.core.durations import format_duration
 from tpuflow.core.errors import TpuflowError
 from tpuflow.core.observation import Phase, TpuStatus, Worker
+from tpuflow.engine.access import Login
 from tpuflow.remote.routes import Connection
+from tpuflow.tools.access import Access
 from tpuflow.tools.fleet.jobs import DONE_BEFORE, Job
-from tpuflow.tools.fleet.machines import is_lost
 from tpuflow.tools.fleet.report import Answer
 from tpuflow.tools.fleet.shell import Task, execute
 from tpuflow.tools.fleet.site import Site
 from tpuflow.tools.fleet.spec import Host
-from tpuflow.tools.tpus.access import Access, Login
+from tpuflow.tools.leasing import NOT_OURS, InteractiveLease
 
 OnConnection = Callable[[Connection, Worker], Awaitable[Answer]]
 
@@ -56,46 +57,58 @@ class Visit:
     #: The names of hosts that exist or may, and so cost money.
     standing: set[str]
 
+    @cached_property
+    def lease(self) -> InteractiveLease:
+        return self.site.lease(self.host)
+
+    @property
+    def may_cost(self) -> bool:
+        is_there = self.seen.exists and self.lease.is_ours(self.seen)
+        return is_there or self.seen.phase is Phase.UNKNOWN
+
+    def _check(self) -> None:
+        """Refuse to act on what is unknown or somebody else's."""
+        if self.seen.phase is Phase.UNKNOWN:
+            raise TpuflowError(f"{self.seen.detail}, so it was left alone")
+        if self.seen.exists and not self.lease.is_ours(self.seen):
+            raise TpuflowError(NOT_OURS)
+
     async def status(self) -> list[Answer]:
         seen = self.seen
         if seen.phase is Phase.UNKNOWN:
             return [Answer(False, seen.detail)]
         if seen.phase is Phase.ABSENT:
             return [Answer(True, "missing")]
-        return [Answer(True, seen.detail + ("" if self.site.is_ours(seen) else ", but not ours"))]
+        return [Answer(True, seen.detail + ("" if self.lease.is_ours(seen) else ", but not ours"))]
 
     async def plan_up(self, setup: Task | None) -> list[Answer]:
-        self.site.check(self.seen)
-        if self.seen.phase is not Phase.ABSENT and not is_lost(self.seen):
+        self._check()
+        if self.seen.exists and not self.seen.is_dead:
             return [Answer(True, f"would keep it ({self.seen.detail})")]
-        verb = "replace" if is_lost(self.seen) else "create"
+        verb = "replace" if self.seen.is_dead else "create"
         return [Answer(True, f"would {verb} {self.host}", setup.shown if setup else "")]
 
     async def up(
         self, setup: Task | None, secrets: Mapping[str, str], timeout: float
     ) -> list[Answer]:
-        site, driver = self.site, self.site.driver(self.host)
-        site.check(self.seen)
+        self._check()
         self.standing.add(self.host.name)
-        seen = None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                seen = await driver.up(site.machine(self.host), site.labels(), self.login.add_to)
-        if seen is None:
+        lease = self.lease
+        try:
+            await asyncio.wait_for(lease.create(self.login), timeout)
+        except TimeoutError:
             raise TpuflowError(
-                f"not ready after {format_duration(timeout)} ({driver.state}). A request stands "
-                "until `down` cancels it; `up` goes on waiting"
-            )
-        done = "replaced" if driver.removed else "created" if driver.asked else "up already"
-        if not site.made(seen) or not (driver.asked or setup):
+                f"not ready after {format_duration(timeout)} ({lease.status.detail}). A request "
+                "stands until `down` cancels it; `up` goes on waiting"
+            ) from None
+        seen, asked = lease.status, lease.has_sent("create")
+        done = "replaced" if lease.has_sent("delete") else "created" if asked else "up already"
+        if not self.site.made(seen) or not (asked or setup):
             return [Answer(True, done)]
         try:
-            access = await site.access(
-                self.host, seen, self.login, is_new=seen.uid != self.seen.uid
-            )
+            access = await lease.log_in(seen, self.login, is_new=seen.uid != self.seen.uid)
             if setup:
                 return await self._set_up(access, setup, secrets, done, timeout)
-            await access.knock()
         except TpuflowError as error:
             return [Answer(False, f"{done}, but: {error}")]
         return [Answer(True, done)]
@@ -119,28 +132,25 @@ class Visit:
         return failed or [Answer(True, f"{done}, and set up")]
 
     async def down(self, timeout: float, dry_run: bool) -> list[Answer]:
-        self.site.check(self.seen)
-        if self.seen.phase is Phase.ABSENT:
+        self._check()
+        if not (self.seen.exists or self.lease.unanswered_create()):
             return [Answer(True, "gone already")]
         if dry_run:
             return [Answer(True, f"would delete {self.host}")]
-        driver = self.site.driver(self.host)
-        try:
-            async with asyncio.timeout(timeout):
-                await driver.down(self.site.machine(self.host))
-        except TimeoutError:
-            waited = format_duration(timeout)
-            raise TpuflowError(f"still there after {waited} ({driver.state})") from None
+        await self.lease.delete(self.seen, release=timeout)
         self.standing.discard(self.host.name)
-        return [Answer(True, "deleted")]
+        was_there = self.seen.exists or self.lease.has_sent("delete")
+        return [Answer(True, "deleted" if was_there else "gone already")]
 
     async def access(self) -> Access:
-        return await self.site.access(self.host, self.seen, self.login)
+        self._check()
+        if self.seen.phase is not Phase.READY:
+            raise TpuflowError(f"not ready ({self.seen.detail})")
+        return await self.lease.log_in(self.seen, self.login)
 
     async def on_job(
         self, name: str, action: Callable[[Job], Awaitable[list[Answer]]]
     ) -> list[Answer]:
-        async with (await self.access()).worker_group(
-            f"fleet-{self.site.spec.name}.{name}"
-        ) as worker_group:
+        access = await self.access()
+        async with access.worker_group(f"fleet-{self.site.spec.name}.{name}") as worker_group:
             return await action(Job(worker_group, min(self.site.settings.poll_interval, 2)))

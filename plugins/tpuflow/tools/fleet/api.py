@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from google.auth.credentials import Credentials
 
+from tpuflow.backends.cloud import Cloud
 from tpuflow.cloud.credentials import default_credentials
 from tpuflow.core.durations import parse_duration
 from tpuflow.core.errors import BadInput, StepRefused, TpuflowError
@@ -24,6 +25,7 @@ from tpuflow.engine.services import secret_from_environment
 from tpuflow.remote.open_files import raise_open_file_limit
 from tpuflow.remote.routes import Connection
 from tpuflow.settings import Settings
+from tpuflow.tools.access import login_of
 from tpuflow.tools.fleet import transfer
 from tpuflow.tools.fleet.actions import Visit, on_workers, run_task
 from tpuflow.tools.fleet.file import load_fleet
@@ -33,7 +35,6 @@ from tpuflow.tools.fleet.report import Answer, HostResult, Report
 from tpuflow.tools.fleet.shell import Task, command_line, read_script, script_line
 from tpuflow.tools.fleet.site import Site
 from tpuflow.tools.fleet.spec import FleetSpec, Host, with_index
-from tpuflow.tools.tpus.access import Login
 
 Action = Callable[[Visit], Awaitable[list[Answer]]]
 Seconds = float | str
@@ -305,12 +306,14 @@ class Fleet:
         return self._at_site(lambda site: self._visit_all(site, action))
 
     async def _visit_all(self, site: Site, action: Action) -> Report:
-        login, survey = Login.of(self._settings, self._user), await site.survey(self.hosts)
-        self.standing = {host.name for host, seen in survey.items() if site.may_cost(seen)}
+        login, survey = login_of(self._settings, self._user), await site.survey(self.hosts)
+        self.standing = set()
+        by_host = {host: Visit(site, login, host, survey[host], self.standing) for host in survey}
+        self.standing.update(host.name for host, each in by_host.items() if each.may_cost)
 
         async def visit(host: Host) -> list[HostResult]:
             try:
-                answers = await action(Visit(site, login, host, survey[host], self.standing))
+                answers = await action(by_host[host])
             except TpuflowError as error:
                 answers = [Answer(False, str(error))]
             except Exception as error:  # Even a bug must not cut the other hosts short.
@@ -333,7 +336,7 @@ class Fleet:
         raise_open_file_limit()
 
         async def main() -> Report:
-            async with aclosing(Site(self.spec, settings, credentials, project)) as site:
+            async with aclosing(Site(self.spec, Cloud(settings, credentials), project)) as site:
                 return await work(site)
 
         return _block_on(main())

@@ -4,8 +4,7 @@ import hashlib
 import ipaddress
 from collections.abc import Iterable
 
-from tpuflow.backends.compute.vms import network_path
-from tpuflow.cloud.compute import Compute, path_of
+from tpuflow.cloud.compute import Compute, network_path, path_of
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner, slug

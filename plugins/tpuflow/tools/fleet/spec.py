@@ -10,11 +10,12 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from tpuflow.core.durations import Timeout
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.model import Model, OneOrMany, Text, VariableName
-from tpuflow.core.names import Owner
+from tpuflow.core.names import USER, Owner
 from tpuflow.core.secrets import Secret
 from tpuflow.core.tpu import (
     IMAGE,
     MAX_LABELS,
+    Place,
     Tpu,
     check_labels,
     check_metadata,
@@ -23,7 +24,6 @@ from tpuflow.core.tpu import (
 from tpuflow.core.zones import parse_zone
 
 MAX_HOSTS = 2000
-USER = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}$"
 _NAME = r"^[a-z]([a-z0-9-]{0,48}[a-z0-9])?$"
 
 
@@ -131,6 +131,20 @@ class Group(Model):
     @property
     def hosts(self) -> list["Host"]:
         return [Host(f"{self.name}-{index:0{self.digits}}", index, self) for index in self.range]
+
+    def place(self, project: str) -> Place:
+        if self.tpu:
+            return Place(project=project, zone=self.zone, tpu=self.tpu)
+        vm = self.vm
+        assert vm
+        own = {"provisioning": "compute", "boot_image": vm.image, "boot_disk_gb": vm.disk_gb}
+        return Place(
+            project=project,
+            zone=self.zone,
+            tpu=Tpu.from_stored({**vm.model_dump(), **own, "zones": self.zone}),
+            machine_type=vm.machine_type,
+            node_fields={"disk_type": vm.disk_type},
+        )
 
     @property
     def network(self) -> str:

@@ -5,10 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from tpuflow.core.journal import Ended, Journal, Leaked, Released, StepStopped
-from tpuflow.core.lifecycle import Goal, decide
-from tpuflow.core.lifecycle.actions import Record
-from tpuflow.core.observation import Observation
+from tpuflow.core.journal import Ended, Journal, Leaked, Released
+from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
@@ -44,7 +42,7 @@ async def run_test(
                 await _until(leave or asyncio.Event(), partial(_release, lease, at_once=True))
         if not lease.progress.closed:
             with suppress(Exception):
-                await asyncio.wait_for(_delete_without_the_workers(lease), LAST_CALL_SECONDS)
+                await asyncio.wait_for(_release_in_haste(lease), LAST_CALL_SECONDS)
         if not lease.progress.closed:
             await _report_leak(lease, "the command was interrupted")
     result = await asyncio.to_thread(conclude, services.settings, plan, lease.journal)
@@ -70,19 +68,12 @@ async def _release(lease: Lease, *, at_once: bool) -> None:
         await _report_leak(lease, describe(error))
 
 
-async def _delete_without_the_workers(lease: Lease) -> None:
+async def _release_in_haste(lease: Lease) -> None:
     """A job's grace period, or a worker that hangs, must not hold the delete call back."""
-    progress, hold = lease.progress, lease.progress.hold
-    if not hold or lease.plan.places[hold.place].borrowed or progress.tried_to_delete:
-        return
-    if not progress.ended:  # The outcome follows from the journal alone.
-        ending = decide(lease.situation(Goal.RELEASED, Observation()))
-        assert isinstance(ending, Record)
-        await lease.record(ending.event)
-    if progress.run and not progress.run.stopped:
-        message = f"not waiting for {progress.run.step.name} to stop"
-        await lease.record(StepStopped(at=lease.services.now(), message=message))
-    await lease.advance(Goal.RELEASED)
+    hold = lease.progress.hold
+    if hold and not (lease.plan.policy_for(hold.place).borrows or lease.progress.tried_to_delete):
+        await lease.ask_release(at_once=True, in_haste=True)
+        await lease.advance(Goal.RELEASED)
 
 
 async def _report_leak(lease: Lease, why: str) -> None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from google.auth.credentials import Credentials
 
-from tpuflow.backends.tpu_api.client import TpuApi
+from tpuflow.backends.cloud import Cloud
 from tpuflow.cloud.compute import Compute, release_addresses, unused_addresses
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.rest import Json
+from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
 from tpuflow.tools.sweeper.tpus import DEFAULT_TIMEOUT, Finding, Status, Sweeper
 
@@ -32,6 +33,7 @@ class SweepReport:
     found: list[Finding | Address] = field(default_factory=list)
     #: What did not answer, and why.
     unknown: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def having(self, status: Status) -> list[Finding | Address]:
         return [each for each in self.found if each.status is status]
@@ -55,19 +57,16 @@ async def sweep_projects(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> SweepReport:
     """Find what can go, and remove it if `approve` says so. That is asked only if there is any."""
-    api, projects = TpuApi(settings, credentials), list(dict.fromkeys(projects))
-    sweeper = Sweeper(api, settings)
-    try:
-        async with Compute(settings, credentials) as compute:
-            findings, unknown = await sweeper.survey(projects)
-            report = SweepReport([*findings], [*unknown])
-            shown = await _find_addresses(compute, projects if addresses else [], report)
-            if report.having(Status.TO_DELETE) and approve(report):
-                report.found = [*await sweeper.remove(findings, timeout)]
-                await _remove_addresses(compute, shown, report)
-            return report
-    finally:
-        await api.close()
+    projects = list(dict.fromkeys(projects))
+    async with Cloud(settings, credentials) as cloud, Compute(settings, credentials) as compute:
+        sweeper = Sweeper(Services(settings, cloud, write_log=lambda _: None))
+        findings, unknown = await sweeper.survey(projects)
+        report = SweepReport([*findings], unknown, sweeper.warnings)
+        shown = await _find_addresses(compute, projects if addresses else [], report)
+        if report.having(Status.TO_DELETE) and approve(report):
+            report.found = [*await sweeper.remove(findings, timeout)]
+            await _remove_addresses(compute, shown, report)
+        return report
 
 
 async def _find_addresses(

@@ -1,16 +1,15 @@
 """From what was typed to one TPU."""
 
 import re
-from dataclasses import dataclass
+from functools import partial
 
-from tpuflow.backends.tpu_api import adoption
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
-from tpuflow.backends.tpu_api.inventory import index_of, matching, take_inventory
+from tpuflow.backends.cloud import Cloud
+from tpuflow.backends.inventory import FoundTpu, index_of, matching
+from tpuflow.cloud.retries import with_retries
 from tpuflow.core.errors import BadInput, TpuflowError, nearest
-from tpuflow.core.observation import Phase, TpuStatus
+from tpuflow.core.names import is_resource_name
 from tpuflow.core.tpu import Place
 from tpuflow.core.zones import short_zone
-from tpuflow.tools.fleet.machines import TpuMachine, persistently
 
 NAME = r"[A-Za-z0-9_.~+%-]+"
 
@@ -19,73 +18,47 @@ class NoSuchTpu(BadInput):
     """Every zone that could hold it has answered."""
 
 
-@dataclass(frozen=True)
-class Target:
-    name: str
-    place: Place
-    #: As it was when it was found.
-    seen: TpuStatus
-
-    def machine(self, cloud: TpuApiBackend) -> TpuMachine:
-        return TpuMachine(cloud, self.place, self.name)
-
-    def is_same(self, seen: TpuStatus) -> bool:
-        """Tell it from a namesake that was made since."""
-        return not (seen.marks and self.seen.marks and set(seen.marks).isdisjoint(self.seen.marks))
-
-    def __str__(self) -> str:
-        slices = self.place.tpu.slices
-        more = f", all {slices} slices" if slices > 1 else ""
-        return f"{self.name} ({self.place}{more}, {self.seen.detail})"
-
-
-async def find_tpu(
-    cloud: TpuApiBackend, project: str, typed: str, zone: str | None, pause: float
-) -> Target:
+async def find_tpu(cloud: Cloud, project: str, typed: str, zone: str | None) -> FoundTpu:
     if not re.fullmatch(NAME, typed):
         raise BadInput(f"{typed!r} cannot be the name of a TPU.")
-    name = typed
+    name, retried = typed, partial(with_retries, cloud.settings)
     if zone is None or typed.isdecimal():
-        name, zone = await persistently(lambda: _look_up(cloud, project, typed, zone), pause)
-    where = zone
-    found = await persistently(lambda: adoption.find(cloud.api, project, where, name), pause)
-    seen = found and await cloud.observe(found.place, found.name)
-    if not (found and seen) or seen.phase is Phase.ABSENT:
-        raise NoSuchTpu(f"There is no TPU {name!r} in {zone} of {project}.")
-    if seen.phase is Phase.UNKNOWN and seen.fault:
-        raise TpuflowError(f"The state of {name} is {seen.detail}.")
-    return Target(found.name, found.place, seen)
+        name, zone = await retried(partial(_look_up, cloud, project, typed, zone))
+    if found := await retried(partial(cloud.describe, project, str(zone), name)):
+        return found
+    raise NoSuchTpu(f"There is no TPU {name!r} in {zone} of {project}.")
 
 
-async def _look_up(
-    cloud: TpuApiBackend, project: str, typed: str, zone: str | None
-) -> tuple[str, str]:
-    inventory = await take_inventory(cloud.api, project, zone or "-")
-    entries = matching(inventory.entries, typed)
-    distinct = {(entry.zone, entry.queued_resource or entry.name): entry for entry in entries}
+async def _look_up(cloud: Cloud, project: str, typed: str, zone: str | None) -> tuple[str, str]:
+    inventory = await cloud.list(project, zone)
+    rows = matching(inventory.rows, typed)
+    distinct = {(row.zone, row.queued_resource or row.name): row for row in rows}
     if len(distinct) > 1:
-        choices = ", ".join(f"{entry.name} in {entry.zone}" for entry in distinct.values())
+        choices = ", ".join(f"{row.name} in {row.zone}" for row in distinct.values())
         raise BadInput(f"{typed!r} could be {choices}. Give the whole name and --zone.")
-    if inventory.unreachable and (not entries or typed.isdecimal()):
-        silent = ", ".join(inventory.unreachable)
-        raise TpuflowError(f"{typed!r} may be in {silent}, which did not answer. Pass --zone.")
-    if not entries:
-        hint = nearest(typed, (entry.name for entry in inventory.entries))
+    if not rows or typed.isdecimal():
+        inventory.check()
+        if silent := ", ".join(inventory.unreachable):
+            raise TpuflowError(f"{typed!r} may be in {silent}, which did not answer. Pass --zone.")
+    if not rows:
+        hint = nearest(typed, (row.name for row in inventory.rows))
         raise NoSuchTpu(f"There is no TPU {typed!r} in {zone or 'any zone'} of {project}.{hint}")
-    return entries[0].name, entries[0].zone
+    return rows[0].name, rows[0].zone
 
 
-async def choose_name(cloud: TpuApiBackend, place: Place, typed: str) -> str:
+async def choose_name(cloud: Cloud, place: Place, typed: str) -> str:
     """A number stands for a name that ends with it, and `N+` for the first free one from N."""
     number = re.fullmatch(r"([0-9]{1,6})(\+?)", typed)
     if not number:
-        if not re.fullmatch(r"[a-z]([a-z0-9_-]{0,61}[a-z0-9])?", typed):
+        # Only the TPU API takes underscores.
+        if not is_resource_name(typed.replace("_", "-") if place.backend == "tpu_api" else typed):
             raise BadInput(f"{typed!r} is not a name: start with a-z, then use a-z, 0-9 and -.")
         return typed
     index = int(number[1])
     if number[2]:
-        inventory = await take_inventory(cloud.api, place.project)
-        taken = {index_of(entry.name) for entry in inventory.entries}
+        inventory = await cloud.list(place.project)
+        inventory.check()
+        taken = {index_of(row.name) for row in inventory.rows}
         while index in taken:
             index += 1
     return f"tpu-{place.tpu.accelerator}-{short_zone(place.zone)}-{index}"

@@ -1,30 +1,24 @@
 """Deleting a TPU and making it again. Its spec is on disk for as long as the cloud lacks it."""
 
-import asyncio
-import random
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from tpuflow.backends.tpu_api.client import location
-from tpuflow.backends.tpu_api.inventory import index_of
+from tpuflow.backends.inventory import FoundTpu, index_of
 from tpuflow.cloud.faults import CloudError
-from tpuflow.core.durations import format_duration
+from tpuflow.cloud.retries import with_retries
 from tpuflow.core.errors import BadInput, TpuflowError, nearest
-from tpuflow.core.lifecycle.places import RULES_OUT_A_PLACE
 from tpuflow.core.model import Stored
-from tpuflow.core.names import EXPIRES_LABEL, LABEL_PREFIX, OWNER_LABEL, Stamp
-from tpuflow.core.observation import TpuStatus
+from tpuflow.core.names import EXPIRES_LABEL, LABEL_PREFIX, LeaseLabels
 from tpuflow.core.tpu import Place
 from tpuflow.settings import Settings
 from tpuflow.tools.encryption import seal, unseal
-from tpuflow.tools.fleet.machines import NotOurs, persistently
 from tpuflow.tools.tpus.admin import TpuAdmin
-from tpuflow.tools.tpus.find import Target
 
 
 class SavedSpec(Stored):
@@ -38,11 +32,13 @@ class SavedSpec(Stored):
     sealed_metadata: str | None = None
 
     @classmethod
-    def of(cls, target: Target, unwanted: bool = False) -> Self:
-        labels = {k: v for k, v in target.seen.labels.items() if k.startswith(LABEL_PREFIX)}
+    def of(cls, target: FoundTpu, unwanted: bool = False) -> Self:
+        labels = {k: v for k, v in target.status.labels.items() if k.startswith(LABEL_PREFIX)}
         return cls(name=target.name, place=target.place, labels=labels, unwanted=unwanted)
 
     def with_runtime(self, runtime: str | None) -> Self:
+        if runtime and self.place.backend == "compute":
+            raise BadInput(f"{self.name} is on Compute Engine, which has no runtime versions.")
         return self._with_tpu(runtime=runtime or self.place.tpu.runtime)
 
     def _with_tpu(self, **fields: Any) -> Self:
@@ -58,12 +54,9 @@ class SavedSpec(Stored):
 
     def labels_at(self, now: float) -> dict[str, str]:
         """An expiry that has passed would have the new TPU swept at once."""
-        stamp = Stamp.read(self.labels)
+        stamp = LeaseLabels.read(self.labels)
         passed = stamp and stamp.expires_at and stamp.expires_at <= now
         return {k: v for k, v in self.labels.items() if not (passed and k == EXPIRES_LABEL)}
-
-    def describes(self, seen: TpuStatus) -> bool:
-        return seen.labels.get(OWNER_LABEL) == self.labels.get(OWNER_LABEL)
 
     def path(self, settings: Settings) -> Path:
         return _folder(settings, self.place.project) / self.place.zone / f"{self.name}.json"
@@ -94,11 +87,10 @@ def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -
 
 async def check_runtime(admin: TpuAdmin, place: Place) -> None:
     """Refuse a mistyped version while the TPU is still there."""
-    parent, runtime = location(place.project, place.zone), place.tpu.runtime or ""
+    backend, runtime = admin.services.cloud.backend(place), place.tpu.runtime or ""
     try:
-        _, offered = await persistently(
-            lambda: admin.cloud.api.offers(parent), admin.settings.poll_interval
-        )
+        read = partial(backend.offers, place.project, place.zone)
+        _, offered = await with_retries(admin.services.settings, read)
     except CloudError as error:
         raise TpuflowError(
             f"Cannot check {runtime!r}, which --allow-unlisted skips: {error}"
@@ -109,34 +101,20 @@ async def check_runtime(admin: TpuAdmin, place: Place) -> None:
 
 
 async def recreate(
-    admin: TpuAdmin, plan: SavedSpec, old: Target | None, *, retry: float | None, wait: bool
+    admin: TpuAdmin, plan: SavedSpec, old: FoundTpu | None, *, retry: float | None, wait: bool
 ) -> None:
-    plan.save(admin.settings)
+    plan.save(admin.services.settings)
     if old:
         await admin.delete(old, wait=True)
-    while True:
-        try:
-            await admin.make(
-                plan.place, plan.name, plan.labels_at(time.time()), plan.describes, wait
-            )
-            break
-        except TpuflowError as error:
-            if retry is None or _is_permanent(error):
-                raise TpuflowError(
-                    f"{plan.name} was not made again: {str(error).rstrip('.')}. Its spec is kept, "
-                    f"so `tpuflow recreate {plan.name}` takes it from here."
-                ) from None
-            pause = retry * random.uniform(1, 1.25)
-            admin.log(f"{error} Trying again in {format_duration(pause)}.")
-            await asyncio.sleep(pause)
+    try:
+        await admin.make(plan.place, plan.name, plan.labels_at(time.time()), wait, retry)
+    except TpuflowError as error:
+        raise TpuflowError(
+            f"{plan.name} was not made again: {str(error).rstrip('.')}. Its spec is kept, "
+            f"so `tpuflow recreate {plan.name}` takes it from here."
+        ) from None
     if wait:  # Otherwise the request may yet fail.
-        plan.path(admin.settings).unlink(missing_ok=True)
-
-
-def _is_permanent(error: TpuflowError) -> bool:
-    if isinstance(error, CloudError):
-        return error.fault.kind in RULES_OUT_A_PLACE
-    return isinstance(error, NotOurs)
+        plan.path(admin.services.settings).unlink(missing_ok=True)
 
 
 def _folder(settings: Settings, project: str) -> Path:

@@ -11,44 +11,41 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.inventory import FoundTpu
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.names import OWNER_LABEL
 from tpuflow.core.observation import Phase, TpuStatus, Worker
-from tpuflow.remote import LeaseKey
+from tpuflow.engine.access import Login
+from tpuflow.engine.services import Services
 from tpuflow.remote.iap import tunnel_command
 from tpuflow.remote.routes import choose_routes, jump_address
 from tpuflow.settings import Settings
+from tpuflow.tools.access import Access, login_of
 from tpuflow.tools.fleet.spec import parse_indices
-from tpuflow.tools.tpus.access import Access, Login, Porter
-from tpuflow.tools.tpus.find import Target
+from tpuflow.tools.leasing import InteractiveLease
 
 PROBE_SECONDS = 2
 
 
 def choose_login(settings: Settings, seen: TpuStatus, user: str | None, for_jobs: bool) -> Login:
     """On a lease's TPU, be the lease. `for_jobs` prefers the account that jobs run as."""
-    key = LeaseKey(settings.identity()[1], seen.labels.get(OWNER_LABEL, ""))
-    lease = Login(settings.ssh_user, key)
+    lease = login_of(settings, settings.ssh_user, seen.labels.get(OWNER_LABEL, "none"))
     if user in (None, lease.user) and lease.is_in(seen):
         return lease
     has_jobs = re.search(rf"(?m)^{re.escape(lease.user)}:", seen.metadata.get("ssh-keys", ""))
-    return Login.of(settings, user or (lease.user if for_jobs and has_jobs else None))
+    return login_of(settings, user or (lease.user if for_jobs and has_jobs else None))
 
 
-async def enter(
-    settings: Settings, cloud: TpuApiBackend, target: Target, login: Login, workers: str
-) -> Access:
+async def enter(services: Services, target: FoundTpu, login: Login, workers: str) -> Access:
     """`workers` is `all`, or indices such as `0,2-3`."""
-    seen, place = target.seen, target.place
+    seen, place = target.status, target.place
     if seen.phase not in (Phase.READY, Phase.UNSETTLED):
         raise TpuflowError(f"{target.name} is {seen.detail}, so it cannot be logged in to.")
     known = range(len(seen.workers))
     wanted = known if workers == "all" else parse_indices(workers)
     if unknown := [index for index in wanted if index not in known]:
         raise BadInput(f"{target.name} has no worker {unknown[0]}, but {len(known)}, from 0.")
-    porter = Porter(settings, cloud.os_login, place.project)
-    access = await porter.admit(login, target.machine(cloud), seen, place.zone)
+    access = await InteractiveLease(services, place, target.name).log_in(seen, login)
     return replace(access, workers=tuple(access.workers[index] for index in wanted))
 
 
@@ -68,14 +65,14 @@ def hand_over(access: Access, seen: TpuStatus, worker: Worker) -> Iterator[Hando
         # A new node has new host keys, and maintenance may bring them too.
         instance = f"{seen.uid} {seen.maintenance} {worker.index}"
         alias = f"tpuflow-{hashlib.sha256(instance.encode()).hexdigest()[:16]}"
-        print(access.login.key.private_pem(), file=key, flush=True)
+        print(access.key.private_pem(), file=key, flush=True)
         print(
             *(f"{alias} {line}" for line in worker.host_keys), sep="\n", file=published, flush=True
         )
         known_hosts = published.name if worker.host_keys else settings.home / "known_hosts"
         address, proxy = _way(access, worker)
         options = {
-            "User": access.login.user,
+            "User": access.user,
             "Port": settings.ssh_port,
             "IdentityFile": _quoted(key.name),
             "IdentitiesOnly": "yes",

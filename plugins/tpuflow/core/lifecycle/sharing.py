@@ -1,8 +1,9 @@
-"""Where a babysat TPU differs from a test's: it has the user's name, and others may touch it."""
+"""A TPU that has the user's name, and that people may touch while the lease holds it."""
 
 from tpuflow.core.journal import Accepted, Prepared
 from tpuflow.core.lifecycle.actions import Action, Record, Wait
-from tpuflow.core.lifecycle.situation import Situation, Whose
+from tpuflow.core.lifecycle.ownership import Ownership
+from tpuflow.core.lifecycle.situation import Situation
 from tpuflow.core.observation import Phase, RunState
 from tpuflow.core.outcomes import Outcome
 
@@ -12,13 +13,17 @@ def respect_others(s: Situation) -> Action | None:
     tpu = s.tpu
     if tpu.phase in (Phase.ABSENT, Phase.UNKNOWN, Phase.DELETING):
         return None
-    whose = s.whose(tpu)
-    if whose is Whose.FOREIGN:
+    owned = s.ownership(tpu)
+    if owned is Ownership.FOREIGN:
         taken = f"someone else has made a new {s.name}, which is left alone"
         return s.end(Outcome.CANCELLED, f"{taken}. Babysit it again to adopt it")
-    if tpu.is_parked:
+    if tpu.is_stopped and s.policy.when_stopped == "wait":
         return Wait(f"for someone to start {s.name}: it is {tpu.detail}")
-    if whose is Whose.REMAINS and not tpu.is_dead and not s.hold.accepted:
+    if tpu.is_stopped and s.policy.when_stopped == "end":
+        if tpu.phase is Phase.CLOSING:
+            return Wait(f"for {s.name}: {tpu.detail}")
+        return s.end(Outcome.ERROR, "it is stopped: start it, or delete it to have it made anew")
+    if owned is Ownership.REMAINS and not tpu.is_dead and not s.hold.accepted:
         message = f"an earlier request for {s.name} has come through"
         return Record(Accepted(at=s.now, adopted=tpu.marks, message=message))
     return None
@@ -26,22 +31,23 @@ def respect_others(s: Situation) -> Action | None:
 
 def await_startup_script(s: Situation) -> Action:
     """A step follows the script, so it need only have begun."""
-    assert s.plan.watch
     begun = s.all_answer and all(v.startup.state is not RunState.MISSING for v in s.seen.workers)
     if begun or "startup-script" not in s.place.tpu.metadata:
         return Record(Prepared(at=s.now))
     if not s.hold.is_adopted:
         return Wait("for the startup script to begin")
-    if s.plan.watch.startup_is_job:
+    if s.policy.startup_is_job:
         return Wait(f"while {s.name} runs a startup script that tpuflow did not start")
     return Record(Prepared(at=s.now))
 
 
 def keeps_the_tpu(s: Situation) -> bool:
     """Even with `release`, an adopted TPU that our job could not use may hold someone's work."""
-    watch, hold, ended = s.plan.watch, s.hold, s.progress.ended
-    if not (watch and ended and hold.accepted) or hold.abandoned:
+    hold, ended = s.hold, s.progress.ended
+    if s.policy.is_interactive:  # A command deletes only when it says so.
+        return not s.progress.release_asked
+    if not (s.policy.is_patient and ended and hold.accepted) or hold.abandoned:
         return False
     if ended.outcome is Outcome.CANCELLED:  # It is gone, and another has its name.
         return False
-    return not watch.release or (hold.is_adopted and ended.outcome is Outcome.ERROR)
+    return s.policy.keeps or (hold.is_adopted and ended.outcome is Outcome.ERROR)

@@ -1,0 +1,218 @@
+"""TPUs on Compute Engine, as one VM or as a slice of them, and VMs without a TPU."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from google.auth.credentials import Credentials
+from google.rpc import code_pb2 as code
+
+from tpuflow.backends.compute import reading, requests
+from tpuflow.backends.compute.adoption import found_tpu
+from tpuflow.backends.compute.parts import Parts, group_of, metadata_of, part_path
+from tpuflow.backends.compute.statuses import status_of
+from tpuflow.backends.inventory import FoundTpu, Inventory
+from tpuflow.cloud.compute import Compute, fault_of, path_of
+from tpuflow.cloud.faults import CloudError, classify
+from tpuflow.cloud.rest import Json
+from tpuflow.cloud.sharing import SharedCalls
+from tpuflow.core.accelerators import GENERATIONS, Accelerator
+from tpuflow.core.names import is_resource_name
+from tpuflow.core.observation import ABSENT, Phase, TpuStatus, Worker
+from tpuflow.core.tpu import Place
+from tpuflow.settings import Settings
+
+
+class ComputeBackend:
+    def __init__(self, settings: Settings, credentials: Credentials) -> None:
+        self.api = Compute(settings, credentials)
+        self._ssh_user = settings.ssh_user
+        self._listings = SharedCalls[reading.Listing](settings.poll_interval / 2)
+
+    async def close(self) -> None:
+        await self.api.close()
+
+    async def ensure(
+        self,
+        place: Place,
+        name: str,
+        labels: Mapping[str, str],
+        metadata: Mapping[str, str],
+        wait: float | None,
+    ) -> str | None:
+        if not requests.is_slice(place):
+            body = requests.instance(place, name, labels, metadata, wait)
+            return path_of(await self._insert("vm", place, name, body))
+        bodies = requests.slice_parts(place, name, labels, metadata)
+        made = dict((await self._read(place.project, place.zone, name)).present())
+        # A template cannot be edited, so an earlier request's must not serve this one.
+        ours = bodies["group"]["description"]
+        if "group" in made or any(part.get("description") != ours for part in made.values()):
+            raise CloudError(classify(code.ALREADY_EXISTS, f"{name} exists already."))
+        kind = next(kind for kind in bodies if kind not in made)
+        operation = await self._insert(kind, place, name, bodies[kind])
+        if kind == "group":
+            return path_of(operation)
+        await self.api.finish(operation)
+        return None
+
+    async def _insert(self, kind: str, place: Place, name: str, body: Json) -> Json:
+        collection = _path(kind, place, name).rpartition("/")[0]
+        return await self.api.call("POST", collection, body)
+
+    async def observe(self, place: Place, name: str, operation: str | None = None) -> TpuStatus:
+        # The operation is read first: once it is done, an absence is final.
+        progress = await self.api.get(operation) if operation else None
+        parts = await self._read(place.project, place.zone, name)
+        if place.borrowed and not _is_whole_tpu(parts):
+            return ABSENT
+        status = await self._explain_stop(place, parts, status_of(parts))
+        if progress is None or status.phase not in (Phase.ABSENT, Phase.PARTIAL):
+            return status
+        if progress["status"] != "DONE":
+            return TpuStatus(Phase.UNKNOWN, "being created")
+        return replace(status, fault=fault_of(progress))
+
+    async def _read(self, project: str, zone: str, name: str) -> Parts:
+        """Either shape is looked for, as the type may have been edited since it was made."""
+        if not is_resource_name(name):  # The TPU API takes more, and Compute would answer 400.
+            return Parts()
+        parts = await reading.read_vm(self.api, project, zone, name)
+        return parts if parts.vm else await reading.read_slice(self.api, project, zone, name)
+
+    async def _explain_stop(self, place: Place, parts: Parts, status: TpuStatus) -> TpuStatus:
+        """A spot VM that somebody else made may stop when it is preempted."""
+        vm = parts.vm or {}
+        if (
+            status.detail != "STOPPED"
+            or vm.get("scheduling", {}).get("provisioningModel") != "SPOT"
+        ):
+            return status
+        path = f"projects/{place.project}/zones/{place.zone}/operations"
+        operations = [each async for each in self.api.list(path, filter=f"targetId={vm['id']}")]
+        stops = (
+            each for each in operations if each["operationType"].endswith(("stop", "preempted"))
+        )
+        last = max(stops, key=lambda each: each["insertTime"], default={})
+        if last.get("operationType") == "compute.instances.preempted":
+            return replace(status, detail="PREEMPTED", is_stopped=False)
+        return status
+
+    async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
+        where = place.project, place.zone
+        listing = await self._listings.get(where, lambda: self._list(*where))
+        parts = listing.tpus.get((place.zone, name))
+        status = status_of(parts) if parts else None
+        # Why a VM is stopped takes a read of its own.
+        return None if status and status.detail == "STOPPED" else status
+
+    async def _list(self, project: str, zone: str | None) -> reading.Listing:
+        return await reading.list_tpus(self.api, project, zone)
+
+    async def list(self, project: str, zone: str | None = None) -> Inventory:
+        listing = await self._list(project, zone)
+        tpus = [
+            found_tpu(project, *key, parts, self._ssh_user) for key, parts in listing.tpus.items()
+        ]
+        return Inventory(tpus, sorted(listing.unreachable))
+
+    async def describe(self, project: str, zone: str, name: str) -> FoundTpu | None:
+        parts = await self._read(project, zone, name)
+        if parts.vm and (group := group_of(parts.vm)):
+            name, parts = group, await reading.read_slice(self.api, project, zone, group)
+        if parts.group and not parts.template:
+            parts.shared_template = await self.api.get(path_of(parts.group, "instanceTemplate"))
+        if not _is_whole_tpu(parts):
+            return None
+        if parts.vm:
+            await self._add_boot_image(parts.vm)
+        found = found_tpu(project, zone, name, parts, self._ssh_user)
+        return replace(found, status=await self._explain_stop(found.place, parts, found.status))
+
+    async def _add_boot_image(self, vm: Json) -> None:
+        """Only its disk remembers it."""
+        for attached in vm.get("disks", []):
+            if attached.get("boot") and "source" in attached:
+                disk = await self.api.get(path_of(attached, "source")) or {}
+                attached["sourceImage"] = disk.get("sourceImage")
+
+    async def remove(self, place: Place, name: str, status: TpuStatus) -> None:
+        """A template and a policy cannot be deleted while a group uses them."""
+        kinds = [mark.partition("/")[0] for mark in status.marks]
+        if kinds[0] in ("vm", "group"):
+            await self.api.delete(_path(kinds[0], place, name))
+            return
+        for operation in [await self.api.delete(_path(kind, place, name)) for kind in kinds]:
+            await self.api.finish(operation)
+
+    async def identify(
+        self, place: Place, name: str, workers: Sequence[Worker]
+    ) -> Sequence[Worker]:
+        return await asyncio.gather(*(self._identify(place, worker) for worker in workers))
+
+    async def _identify(self, place: Place, worker: Worker) -> Worker:
+        path = f"{_path('vm', place, str(worker.hostname))}/getGuestAttributes"
+        try:
+            found = await self.api.get(path, queryPath="hostkeys/")
+        except CloudError as error:
+            if error.fault.kind.is_transient:
+                raise
+            found = None  # Guest attributes are turned off.
+        items = (found or {}).get("queryValue", {}).get("items", [])
+        keys = tuple(f"{item['key']} {item['value']}" for item in items)
+        return worker.model_copy(update={"host_keys": keys})
+
+    async def edit_ssh_keys(self, place: Place, name: str, edit: Callable[[str], str]) -> None:
+        """A status shows worker 0's keys, so it is changed last."""
+        vms = (await self._read(place.project, place.zone, name)).instances
+        for batch in (vms[1:], vms[:1]):
+            await asyncio.gather(*(self._edit_ssh_keys(vm, edit) for vm in batch))
+
+    async def _edit_ssh_keys(self, vm: Json, edit: Callable[[str], str]) -> None:
+        metadata = metadata_of(vm)
+        before = metadata.pop("ssh-keys", "")
+        if (keys := edit(before)) != before:
+            items = requests.metadata_items(metadata | ({"ssh-keys": keys} if keys else {}))
+            body = {"fingerprint": vm["metadata"]["fingerprint"], "items": items}
+            await self.api.finish(await self.api.call("POST", f"{path_of(vm)}/setMetadata", body))
+
+    async def set_running(self, place: Place, name: str, running: bool, wait: bool) -> None:
+        verb = "start" if running else "stop"
+        operation = await self.api.call("POST", f"{_path('vm', place, name)}/{verb}")
+        if wait:
+            await self.api.finish(operation)
+
+    async def offers(self, project: str, zone: str) -> tuple[Sequence[str], Sequence[str]]:
+        path = f"projects/{project}/zones/{zone}/machineTypes"
+        listed = {each["name"] async for each in self.api.list(path, filter="name eq .*-[0-9]+t")}
+        series = {name.rpartition("-")[0] for name in listed}
+        offered = (g for g in GENERATIONS.values() if g.series and g.series.name in series)
+        types = (Accelerator(each, size) for each in offered for size in each.sizes)
+        return [each.name for each in types if each.topology], []
+
+    @staticmethod
+    def console_pages(place: Place, name: str) -> dict[str, str]:
+        if requests.is_slice(place):
+            return {"tpu": f"compute/instanceGroups/details/{place.zone}/{name}"}
+        return {"tpu": f"compute/instancesDetail/zones/{place.zone}/instances/{name}"}
+
+
+class VmBackend(ComputeBackend):
+    """VMs of any machine type, for fleets."""
+
+    async def _read(self, project: str, zone: str, name: str) -> Parts:
+        return await reading.read_vm(self.api, project, zone, name)
+
+    async def _list(self, project: str, zone: str | None) -> reading.Listing:
+        listing = await reading.list_vms(self.api, project, zone)
+        listing.tpus = {key: it for key, it in listing.tpus.items() if it.vm and not it.is_tpu}
+        return listing
+
+
+def _path(kind: str, place: Place, name: str) -> str:
+    return part_path(kind, place.project, place.zone, name)
+
+
+def _is_whole_tpu(parts: Parts) -> bool:
+    """Neither a VM without a TPU, nor one VM out of a slice."""
+    return bool(parts.marks and parts.is_tpu and not (parts.vm and group_of(parts.vm)))
