@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from tests.emulator.compute import Compute
 from tests.emulator.helpers import Cloud
 from tests.support.programs import require
 
@@ -12,6 +13,13 @@ def cloud(emulator):
     cloud = Cloud(emulator)
     with cloud.client:
         yield cloud
+
+
+@pytest.fixture
+def gce(emulator):
+    gce = Compute(emulator)
+    with gce.http:
+        yield gce
 
 
 @pytest.fixture

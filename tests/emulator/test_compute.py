@@ -63,7 +63,8 @@ async def test_metadata_changes_only_with_the_current_fingerprint(compute, cloud
 
 @pytest.mark.parametrize(("action", "end"), [("STOP", "TERMINATED"), ("DELETE", None)])
 async def test_a_preempted_vm_ends_as_its_termination_action_says(compute, cloud, action, end):
-    _, address = start(compute, scheduling={"instanceTerminationAction": action})
+    spot = {"provisioningModel": "SPOT", "instanceTerminationAction": action}
+    _, address = start(compute, scheduling=spot)
     await cloud.run(DAEMON, address=address)
     process, *_ = until(lambda: cloud.control.processes("vm"))
     cloud.control.preempt("vm")

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
-from tpuflow.emulator.options import HeldState, Json, PreemptionShape, SshMode, StockoutMode
+from tpuflow.emulator.options import Api, HeldState, Json, PreemptionShape, SshMode, StockoutMode
 
 TIMEOUT_SECONDS = 120
 
@@ -16,7 +16,7 @@ class EmulatorError(Exception):
 
 
 class Control:
-    """Steers an emulator. A `name` is the id or full name of a node, queued resource or VM."""
+    """Steers an emulator. A `name` is the id or full name of a TPU, its request or its group."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -40,6 +40,18 @@ class Control:
         """Reboot a TPU's workers, which stay down for `seconds` (default: one operation)."""
         self._send("maintenance", name=name, seconds=seconds)
 
+    def fail_slice(self, name: str) -> None:
+        """Make a slice on Compute Engine FAILED while its VMs run on, as a link fault does."""
+        self._send("fail_slice", name=name)
+
+    def fast_forward(self, seconds: float) -> None:
+        """Bring every running time limit, on a run or on a wait, this much nearer."""
+        self._send("fast_forward", seconds=seconds)
+
+    def disable_api(self, api: Api, project: str | None = None, on: bool = True) -> None:
+        """Answer an API's calls in a project (default: the emulator's) with SERVICE_DISABLED."""
+        self._send("disable_api", api=api, project=project, on=on)
+
     def ssh(self, name: str, mode: SshMode, worker: int | None = None) -> None:
         """Cut the open connections once, or hang, refuse or reject keys until "ok"."""
         self._send("ssh", name=name, mode=mode, worker=worker)
@@ -49,10 +61,14 @@ class Control:
         self._send("late", sshd=sshd, keys=keys, startup=startup)
 
     def stockout(
-        self, zone: str, mode: StockoutMode = "fail", seconds: float | None = None
+        self,
+        zone: str,
+        mode: StockoutMode = "fail",
+        seconds: float | None = None,
+        api: Api | None = None,
     ) -> None:
-        """Leave a zone without capacity. A "slow" request fails after `seconds`."""
-        self._send("stockout", zone=zone, mode=mode, seconds=seconds)
+        """Leave a zone without capacity, in one API or both. "slow" fails after `seconds`."""
+        self._send("stockout", zone=zone, mode=mode, seconds=seconds, api=api)
 
     def quota(
         self,
@@ -115,15 +131,19 @@ class Control:
         self._send("reset")
 
     def state(self) -> dict[str, list[Json]]:
-        """All `nodes`, `queued_resources` and `instances`, in every project and zone."""
+        """A list for each kind of resource, such as `nodes`, in every project and zone."""
         return dict(self._send("state"))
 
     def calls(self, method: str = "*") -> list[Json]:
         """API calls so far: `method`, `resource`, `time` and `status` (None while in flight)."""
         return list(self._send("calls", method=method))
 
+    def requests(self, method: str = "*") -> list[Json]:
+        """The latest REST calls that had a body: `method`, `verb`, `path` and `body`."""
+        return list(self._send("requests", method=method))
+
     def history(self) -> list[Json]:
-        """Every node there has been, with the times it was `created`, `ready` and `deleted`."""
+        """Every node and TPU VM there has been, and when it was `created`, `ready`, `deleted`."""
         return list(self._send("history"))
 
     def processes(self, name: str) -> list[Json]:

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from tpuflow.emulator.client import Control, EmulatorError
 from tpuflow.emulator.options import (
+    Api,
     HeldState,
     Isolation,
     Options,
@@ -22,7 +23,9 @@ from tpuflow.emulator.options import (
 
 app = typer.Typer(help="Run a local Cloud TPU, and inject faults into it.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(help="Id or full name of a node, queued resource or VM.")]
+Name = Annotated[
+    str, Argument(help="Id or full name of a node, queued resource, VM or instance group.")
+]
 Method = Annotated[str, Argument(help="An RPC name, or a glob such as 'Get*'.")]
 Times = Annotated[int | None, Option(help="Stop after this many calls.")]
 Off = Annotated[bool, Option("--off", help="End this fault.")]
@@ -118,6 +121,31 @@ def maintenance(
 
 
 @app.command()
+def fail_slice(name: Name) -> None:
+    """Make a slice on Compute Engine FAILED while its VMs keep running."""
+    with _control() as control:
+        control.fail_slice(name)
+
+
+@app.command()
+def fast_forward(seconds: float) -> None:
+    """Bring every running time limit this much nearer."""
+    with _control() as control:
+        control.fast_forward(seconds)
+
+
+@app.command()
+def disable_api(
+    api: Api,
+    project: Annotated[str | None, Option(help="Default: the emulator's.")] = None,
+    off: Off = False,
+) -> None:
+    """Switch an API off in a project."""
+    with _control() as control:
+        control.disable_api(api, project, not off)
+
+
+@app.command()
 def ssh(
     name: Name,
     mode: SshMode,
@@ -140,10 +168,11 @@ def stockout(
     zone: str,
     mode: Annotated[StockoutMode, Option(help="What happens to requests.")] = "fail",
     seconds: Annotated[float | None, Option(help="How long a slow failure takes.")] = None,
+    api: Annotated[Api | None, Option(help="Only in this API.")] = None,
 ) -> None:
     """Leave a zone without capacity."""
     with _control() as control:
-        control.stockout(zone, mode, seconds)
+        control.stockout(zone, mode, seconds, api)
 
 
 @app.command()
@@ -233,7 +262,7 @@ def reset() -> None:
 
 @app.command()
 def state() -> None:
-    """Print all nodes, queued resources and VMs."""
+    """Print all resources, by kind."""
     with _control() as control:
         _show(control.state())
 
@@ -246,8 +275,15 @@ def calls(method: Method = "*") -> None:
 
 
 @app.command()
+def requests(method: Method = "*") -> None:
+    """Print the bodies of the latest REST calls."""
+    with _control() as control:
+        _show(control.requests(method))
+
+
+@app.command()
 def history() -> None:
-    """Print when each node existed."""
+    """Print when each node and TPU VM existed."""
     with _control() as control:
         _show(control.history())
 

@@ -3,27 +3,31 @@
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from aiohttp import web
 from pydantic import AfterValidator, Field, ValidationError, validate_call
 
-from tpuflow.emulator.cloud import Cloud
 from tpuflow.emulator.compute.api import ROUTES
+from tpuflow.emulator.compute.group import InstanceGroup
 from tpuflow.emulator.compute.instance import Instance
+from tpuflow.emulator.compute.store import ComputeStore, Resource
 from tpuflow.emulator.errors import ApiError, BadControl, Code
 from tpuflow.emulator.faults import Delay, Failure, Lateness, Quota, Stockout
-from tpuflow.emulator.options import HeldState, Json, PreemptionShape, SshMode, StockoutMode
+from tpuflow.emulator.options import Api, HeldState, Json, PreemptionShape, SshMode, StockoutMode
 from tpuflow.emulator.os_login import OS_LOGIN_CALLS
-from tpuflow.emulator.place import ZONE
+from tpuflow.emulator.place import ZONE, project_number
 from tpuflow.emulator.tpu.api import METHODS
 from tpuflow.emulator.tpu.node import Node
 from tpuflow.emulator.tpu.queued import QueuedResource
+from tpuflow.emulator.tpu.store import TpuStore
 from tpuflow.emulator.web import parse_body
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+Target = Node | QueuedResource | Instance | InstanceGroup
 
 CALLS = (*METHODS, *ROUTES, *OS_LOGIN_CALLS)
 SSH_FIRST_SECONDS = 2.0
@@ -40,9 +44,11 @@ Zone = Annotated[str, AfterValidator(_check_zone)]
 
 
 class Controller:
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
-        self._faults = cloud.faults
+    def __init__(self, tpus: TpuStore[Node, QueuedResource], compute: ComputeStore) -> None:
+        self._tpus = tpus
+        self._compute = compute
+        self._cloud = tpus.cloud
+        self._faults = tpus.cloud.faults
 
     def routes(self) -> list[web.RouteDef]:
         names = [name for name in vars(Controller) if name[0] != "_" and name != "routes"]
@@ -68,11 +74,26 @@ class Controller:
     ) -> None:
         if delay is None:
             delay = SSH_FIRST_SECONDS if shape == "ssh_first" else 0
-        self._find(name).preempt(shape, delay)
+        self._slice_of(name).preempt(shape, delay)
 
     def maintenance(self, name: str, seconds: Seconds | None = None) -> None:
-        for node in self._nodes(name):
-            node.maintain(self._cloud.options.operation_seconds if seconds is None else seconds)
+        found = self._slice_of(name)
+        for each in self._nodes(name) if isinstance(found, QueuedResource) else [found]:
+            each.maintain(self._cloud.options.operation_seconds if seconds is None else seconds)
+
+    def fail_slice(self, name: str) -> None:
+        found = self._slice_of(name)
+        if not isinstance(found, InstanceGroup):
+            raise BadControl(f"{name} is not a slice on Compute Engine")
+        found.fail()
+
+    def fast_forward(self, seconds: Seconds) -> None:
+        self._faults.skipped_seconds += seconds
+
+    def disable_api(self, api: Api, project: str | None = None, on: bool = True) -> None:
+        disabled = self._faults.disabled_apis
+        number = project_number(project or self._cloud.options.project)
+        (disabled.add if on else disabled.discard)((api, number))
 
     def ssh(self, name: str, mode: SshMode, worker: Count | None = None) -> None:
         workers = [each for node in self._nodes(name) for each in node.workers]
@@ -85,11 +106,16 @@ class Controller:
         self._faults.lateness = Lateness(sshd, keys, startup)
 
     def stockout(
-        self, zone: Zone, mode: StockoutMode = "fail", seconds: Seconds | None = None
+        self,
+        zone: Zone,
+        mode: StockoutMode = "fail",
+        seconds: Seconds | None = None,
+        api: Api | None = None,
     ) -> None:
         if seconds is None:
             seconds = SLOW_STOCKOUT_OPERATIONS * self._cloud.options.operation_seconds
-        self._faults.stockouts[zone] = Stockout(mode, seconds)
+        for each in [api] if api else get_args(Api):
+            self._faults.stockouts[each, zone] = Stockout(mode, seconds)
 
     def quota(
         self,
@@ -137,29 +163,48 @@ class Controller:
         (self._faults.unreachable.add if on else self._faults.unreachable.discard)(zone)
 
     def stale(self, on: bool = True) -> None:
-        self._faults.stale_listings = self._cloud.snapshot() if on else None
+        everything: dict[str, Node | QueuedResource | Resource] = {
+            **self._tpus.queued,
+            **self._tpus.nodes,
+            **self._compute.resources,
+        }
+        frozen = {name: each.render() for name, each in everything.items()}
+        self._faults.stale_listings = frozen if on else None
 
     def heal(self) -> None:
         self._faults.clear()
-        for machine in self._cloud.machines():
+        for machine in self._machines():
             for worker in machine.workers:
                 worker.set_ssh_mode("ok")
 
     def reset(self) -> None:
-        self._cloud.clear()
+        self._tpus.clear()
+        self._compute.clear()
+        self._cloud.history.clear()
+        self._cloud.host.accounts.clear()
         self._faults.clear()
         self._faults.calls.clear()
+        self._faults.requests.clear()
 
     def state(self) -> Json:
         return {
-            "nodes": [node.summary() for node in self._cloud.nodes.values()],
-            "queued_resources": [each.summary() for each in self._cloud.queued.values()],
-            "instances": [each.summary() for each in self._cloud.instances.values()],
+            "nodes": [node.summary() for node in self._tpus.nodes.values()],
+            "queued_resources": [each.summary() for each in self._tpus.queued.values()],
+            "instances": self._summaries("instances"),
+            "instance_group_managers": self._summaries("instanceGroupManagers"),
+            "instance_templates": self._summaries("instanceTemplates"),
+            "resource_policies": self._summaries("resourcePolicies"),
+            # An attached disk is part of its VM. Only the others can have been left behind.
+            "disks": [each for each in self._summaries("disks") if not each["users"]],
         }
 
     def calls(self, method: str = "*") -> list[Json]:
         pattern = _known(method)
         return [call for call in self._faults.calls if fnmatchcase(call["method"], pattern)]
+
+    def requests(self, method: str = "*") -> list[Json]:
+        pattern = _known(method)
+        return [each for each in self._faults.requests if fnmatchcase(each["method"], pattern)]
 
     def history(self) -> list[Json]:
         return self._cloud.history
@@ -168,12 +213,27 @@ class Controller:
         return [
             {"node": node.id, "worker": number, **process}
             for node in self._nodes(name, needed=False)
-            for number, worker in enumerate(node.workers)
+            for number, worker in enumerate(node.workers, getattr(node, "rank", 0))
             for process in worker.processes()
         ]
 
-    def _find(self, name: str) -> Node | Instance | QueuedResource:
-        machines, requests = self._cloud.machines(), list(self._cloud.queued.values())
+    def _summaries(self, collection: str) -> list[Json]:
+        everything = self._compute.resources.values()
+        return [each.summary() for each in everything if each.collection == collection]
+
+    def _machines(self) -> list[Node | Instance]:
+        return [*self._tpus.nodes.values(), *self._compute.all(Instance)]
+
+    def _slice_of(self, name: str) -> Target:
+        """What happens to one VM of a slice happens to all."""
+        found = self._find(name)
+        if isinstance(found, Instance) and found.group:
+            return self._compute.find(InstanceGroup, found.group)
+        return found
+
+    def _find(self, name: str) -> Target:
+        machines = self._machines()
+        requests: list[Target] = [*self._tpus.queued.values(), *self._compute.all(InstanceGroup)]
         for resources in (machines, requests):
             found = [each for each in resources if name in (each.id, each.name)]
             if len(found) > 1:
@@ -185,9 +245,9 @@ class Controller:
 
     def _nodes(self, name: str, needed: bool = True) -> Sequence[Node | Instance]:
         found = self._find(name)
-        nodes: Sequence[Node | Instance] = (
-            found.nodes if isinstance(found, QueuedResource) else [found]
-        )
+        if isinstance(found, Node | Instance):
+            return [found]
+        nodes = found.nodes if isinstance(found, QueuedResource) else found.instances
         if needed and not nodes:
             raise BadControl(f"{name} is {found.state} and has no node")
         return nodes

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from tpuflow.emulator.options import Json
+from tpuflow.emulator.options import Api, Json
 
 
 class Code(IntEnum):
@@ -64,6 +64,30 @@ class ApiError(Exception):
     def status(self) -> Json:
         """As a google.rpc.Status."""
         return {"code": self.code.value, "message": self.message, "details": self.details}
+
+
+class ServiceDisabled(ApiError):
+    def __init__(self, api: Api, project: str) -> None:
+        service = f"{api}.googleapis.com"
+        title = {"tpu": "Cloud TPU API", "compute": "Compute Engine API"}[api]
+        url = f"https://console.developers.google.com/apis/api/{service}/overview?project={project}"
+        message = (
+            f"{title} has not been used in project {project} before or it is disabled. Enable it "
+            f"by visiting {url} then retry. If you enabled this API recently, wait a few minutes "
+            "for the action to propagate to our systems and retry."
+        )
+        info = {
+            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+            "reason": "SERVICE_DISABLED",
+            "domain": "googleapis.com",
+            "metadata": {
+                "service": service,
+                "serviceTitle": title,
+                "consumer": f"projects/{project}",
+                "activationUrl": url,
+            },
+        }
+        super().__init__(Code.PERMISSION_DENIED, message, info)
 
 
 def bad_request(reason: str) -> ApiError:

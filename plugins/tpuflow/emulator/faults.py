@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from tpuflow.emulator.errors import ApiError
-from tpuflow.emulator.options import Json, StockoutMode
+from tpuflow.emulator.errors import ApiError, ServiceDisabled
+from tpuflow.emulator.options import Api, Json, StockoutMode
+from tpuflow.emulator.place import project_number
 
 CALLS_KEPT = 200_000
+REQUESTS_KEPT = 1000
 
 
 @dataclass(kw_only=True)
@@ -63,6 +65,8 @@ Rule = TypeVar("Rule", bound=CallRule)
 class Faults:
     def __init__(self, seed: int) -> None:
         self.calls: deque[Json] = deque(maxlen=CALLS_KEPT)
+        self.requests: deque[Json] = deque(maxlen=REQUESTS_KEPT)
+        self.skipped_seconds = 0.0
         self._seed = seed
         self._changed = asyncio.Event()
         self.clear()
@@ -70,7 +74,8 @@ class Faults:
     def clear(self) -> None:
         self.failures: list[Failure] = []
         self.delays: list[Delay] = []
-        self.stockouts: dict[str, Stockout] = {}
+        self.stockouts: dict[tuple[Api, str], Stockout] = {}
+        self.disabled_apis: set[tuple[Api, str]] = set()  # With the project's number.
         self.quotas: dict[str, Quota] = {}
         self.held: set[str] = set()
         self.unreachable: set[str] = set()
@@ -89,8 +94,25 @@ class Faults:
         while not condition():
             await self._changed.wait()
 
-    def stockout(self, zone: str) -> Stockout:
-        return self.stockouts.get(zone, Stockout())
+    async def wait(self, seconds: float, unless: Callable[[], bool] = lambda: False) -> None:
+        """Wait out a time limit, which `fast_forward` shortens."""
+        due = time.monotonic() + self.skipped_seconds + seconds
+        while not unless() and (left := due - time.monotonic() - self.skipped_seconds) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._changed.wait()
+
+    def stockout(self, api: Api, zone: str) -> Stockout:
+        return self.stockouts.get((api, zone), Stockout())
+
+    def check_enabled(self, api: Api, resource: str) -> None:
+        project = resource.removeprefix("projects/").partition("/")[0]
+        if (api, project_number(project)) in self.disabled_apis:
+            raise ServiceDisabled(api, project)
+
+    def log_request(self, method: str, verb: str, path: str, body: Json) -> None:
+        if body:
+            self.requests.append({"method": method, "verb": verb, "path": path, "body": body})
 
     def quota(self, zone: str) -> Quota:
         return self.quotas.get(zone, Quota())

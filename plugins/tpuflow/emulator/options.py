@@ -11,12 +11,14 @@ Isolation = Literal["auto", "namespaces", "folders"]
 PreemptionShape = Literal[
     "default", "node_only", "suspending", "suspended", "failed", "ssh_first", "vanish"
 ]
+Api = Literal["tpu", "compute"]
 StockoutMode = Literal["fail", "slow", "wait", "reservation", "off"]
 SshMode = Literal["cut", "hang", "refuse", "reject", "ok"]
 HeldState = Literal[
     "CREATING",
     "WAITING_FOR_RESOURCES",
     "PROVISIONING",
+    "ACTIVATING",
     "UPDATING",
     "UNHEALTHY_MAINTENANCE",
     "PREEMPTED",

@@ -11,40 +11,40 @@ from tpuflow.emulator.errors import ApiError, Code, not_found
 from tpuflow.emulator.faults import Faults
 from tpuflow.emulator.options import Json
 from tpuflow.emulator.web import parse_body
-from tpuflow.emulator.workers.directory import Directory, user_name
+from tpuflow.emulator.workers.accounts import Accounts, user_name
 
 PREFIX = "/oslogin/v1/"
 PROFILE_BYTES = 32 * 1024
 
-Handler = Callable[[Directory, Mapping[str, str], Json], Json]
+Handler = Callable[[Accounts, Mapping[str, str], Json], Json]
 
 
-def _get_profile(directory: Directory, given: Mapping[str, str], _: Json) -> Json:
+def _get_profile(accounts: Accounts, given: Mapping[str, str], _: Json) -> Json:
     account = given["account"]
-    if account not in directory.keys:
+    if account not in accounts.keys:
         return {"name": account}
     user = user_name(account)
     posix = {"primary": True, "username": user, "homeDirectory": f"/home/{user}"}
-    keys = {"sshPublicKeys": directory.keys[account]} if directory.keys[account] else {}
+    keys = {"sshPublicKeys": accounts.keys[account]} if accounts.keys[account] else {}
     return {"name": account, "posixAccounts": [posix], **keys}
 
 
-def _import_key(directory: Directory, given: Mapping[str, str], body: Json) -> Json:
+def _import_key(accounts: Accounts, given: Mapping[str, str], body: Json) -> Json:
     expiry = str(body.get("expirationTimeUsec", 0))
     unknown = body.keys() - {"key", "expirationTimeUsec"}
     if unknown or not isinstance(body.get("key"), str) or not expiry.isdecimal():
         raise ApiError(Code.INVALID_ARGUMENT, "Request contains an invalid argument.")
     fingerprint = hashlib.sha256(body["key"].encode()).hexdigest()
-    known = directory.keys.get(given["account"], {})
+    known = accounts.keys.get(given["account"], {})
     keys = {fingerprint: {**body, "fingerprint": fingerprint}} | known
     if len(json.dumps(keys)) > PROFILE_BYTES:
         raise ApiError(Code.INVALID_ARGUMENT, "Login profile size exceeds 32 KiB.")
-    directory.keys[given["account"]] = keys
-    return {"loginProfile": _get_profile(directory, given, {})}
+    accounts.keys[given["account"]] = keys
+    return {"loginProfile": _get_profile(accounts, given, {})}
 
 
-def _delete_key(directory: Directory, given: Mapping[str, str], _: Json) -> Json:
-    if not directory.keys.get(given["account"], {}).pop(given["fingerprint"], None):
+def _delete_key(accounts: Accounts, given: Mapping[str, str], _: Json) -> Json:
+    if not accounts.keys.get(given["account"], {}).pop(given["fingerprint"], None):
         raise not_found(given["fingerprint"])
     return {}
 
@@ -56,10 +56,10 @@ OS_LOGIN_CALLS: dict[str, tuple[str, str, Handler]] = {
 }
 
 
-def os_login_routes(directory: Directory, faults: Faults) -> list[web.RouteDef]:
+def os_login_routes(accounts: Accounts, faults: Faults) -> list[web.RouteDef]:
     async def answer(method: str, handler: Handler, http: web.Request) -> web.Response:
         async def effect() -> Json:
-            return handler(directory, http.match_info, parse_body(await http.read()))
+            return handler(accounts, http.match_info, parse_body(await http.read()))
 
         return web.json_response(await faults.call(method, http.path.removeprefix(PREFIX), effect))
 

@@ -3,7 +3,7 @@
 import re
 import zlib
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tpuflow.emulator.errors import ApiError, Code, bad_request
 
@@ -71,5 +71,6 @@ def project_number(project: str) -> str:
     return project if project.isdigit() else str(10**11 + zlib.crc32(project.encode()))
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def timestamp(seconds_ahead: float = 0) -> str:
+    moment = datetime.now(UTC) + timedelta(seconds=seconds_ahead)
+    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -14,6 +14,7 @@ from tpuflow.emulator.client import EmulatorError
 from tpuflow.emulator.cloud import Cloud
 from tpuflow.emulator.compute.api import ComputeApi
 from tpuflow.emulator.compute.rest import compute_routes
+from tpuflow.emulator.compute.store import ComputeStore
 from tpuflow.emulator.control import Controller
 from tpuflow.emulator.environment import clear_env_file, env_text, google_settings, write_env_file
 from tpuflow.emulator.faults import Faults
@@ -22,7 +23,10 @@ from tpuflow.emulator.options import Options
 from tpuflow.emulator.os_login import PREFIX, os_login_routes
 from tpuflow.emulator.tpu.api import TpuApi
 from tpuflow.emulator.tpu.grpc_server import serve_grpc
-from tpuflow.emulator.tpu.rest import tpu_routes
+from tpuflow.emulator.tpu.node import Node
+from tpuflow.emulator.tpu.queued import QueuedResource
+from tpuflow.emulator.tpu.rest import ALPHA_PREFIX, tpu_routes
+from tpuflow.emulator.tpu.store import TpuStore
 from tpuflow.emulator.web import serve_http
 from tpuflow.emulator.workers.host import Host
 
@@ -73,20 +77,27 @@ async def _emulator(options: Options) -> AsyncIterator[dict[str, str]]:
 
         faults = Faults(options.seed)
         host = await stack.enter_async_context(Host(options, faults, folder, http_address))
-        cloud = Cloud(options, faults, host, f"http://{http_address}/compute/v1/")
-        api = TpuApi(cloud)
-        controller = Controller(cloud)
+        cloud = Cloud(options, faults, host)
+        tpus = TpuStore[Node, QueuedResource](cloud)
+        compute = ComputeStore(cloud, f"http://{http_address}/compute/v1/")
+        api = TpuApi(tpus)
+        controller = Controller(tpus, compute)
         stack.callback(controller.reset)
 
         grpc_address = await stack.enter_async_context(serve_grpc(api))
-        routes = [*controller.routes(), *tpu_routes(api), *compute_routes(ComputeApi(cloud))]
-        routes += os_login_routes(host.directory, faults)
+        routes = [
+            *controller.routes(),
+            *tpu_routes(api, faults),
+            *compute_routes(ComputeApi(compute)),
+        ]
+        routes += os_login_routes(host.accounts, faults)
         await stack.enter_async_context(serve_http(http_socket, routes))
         yield {
             "TPUFLOW_PROJECT": options.project,
             "TPUFLOW_REALM": "emulator",
             "TPUFLOW_API_ENDPOINT": grpc_address,
-            "TPUFLOW_COMPUTE_ENDPOINT": cloud.compute_url,
+            "TPUFLOW_COMPUTE_ENDPOINT": compute.url,
+            "TPUFLOW_TPU_ALPHA_ENDPOINT": f"http://{http_address}{ALPHA_PREFIX}",
             "TPUFLOW_OS_LOGIN_ENDPOINT": f"http://{http_address}{PREFIX}",
             "TPUFLOW_SSH_PORT": str(host.ssh_port),
             "TPUFLOW_EMULATOR_URL": f"http://{http_address}",

@@ -1,1 +1,1 @@
-"""The part of Compute Engine that a fleet of CPU VMs needs, over REST."""
+"""Compute Engine over REST: CPU and TPU VMs, and the instance groups that make slices."""

@@ -2,108 +2,134 @@
 
 import inspect
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeVar
 
-from tpuflow.emulator.cloud import Cloud
-from tpuflow.emulator.compute.bodies import Metadata, Named, NewFirewall, read
-from tpuflow.emulator.compute.filters import parse_filter
+from tpuflow.emulator.compute import rules
+from tpuflow.emulator.compute.bodies import (
+    Metadata,
+    Named,
+    NewFirewall,
+    NewPolicy,
+    NewTemplate,
+    read,
+)
+from tpuflow.emulator.compute.errors import OperationError, invalid
+from tpuflow.emulator.compute.group import InstanceGroup
 from tpuflow.emulator.compute.instance import Instance
-from tpuflow.emulator.compute.operations import scope_fields
+from tpuflow.emulator.compute.listings import listing, page
+from tpuflow.emulator.compute.operations import ComputeOperation, new_id
+from tpuflow.emulator.compute.request import PREFIX, Request
+from tpuflow.emulator.compute.store import ComputeStore, Resource, not_found
 from tpuflow.emulator.errors import ApiError, Code
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.pages import page_of
-from tpuflow.emulator.place import REGION, ZONE, Place, project_number, timestamp
-
-T = TypeVar("T")
+from tpuflow.emulator.place import REGION, ZONE, project_number
 
 IN_ZONE = f"/zones/{ZONE}"
-IN_REGION = f"/(regions/{REGION}|global)"
+IN_REGION = f"/regions/{REGION}"
+IN_REGION_OR_GLOBAL = f"({IN_REGION}|/global)"
+ANYWHERE = f"({IN_ZONE}|{IN_REGION}|/global)"
 INSTANCE = f"{IN_ZONE}/instances/[^/]+"
-OPERATION = f"({IN_ZONE}|{IN_REGION})/operations/[^/]+"
+GROUP = f"{IN_ZONE}/instanceGroupManagers/[^/]+"
+
+Route = tuple[str, str, str]
+
+
+def _collection(one: str, many: str, scope: str, insert: str) -> dict[str, Route]:
+    path = many[0].lower() + many[1:]
+    return {
+        f"Insert{one}": ("POST", f"{scope}/{path}", insert),
+        f"Get{one}": ("GET", f"{scope}/{path}/[^/]+", "_get"),
+        f"List{many}": ("GET", f"({scope}|/aggregated)/{path}", "_list"),
+        f"Delete{one}": ("DELETE", f"{scope}/{path}/[^/]+", "_delete"),
+    }
+
 
 # The call's name for faults and the log: its HTTP method, its path below the project, its handler.
-ROUTES = {
+ROUTES: dict[str, Route] = {
     "GetProject": ("GET", "", "_get_project"),
     "SetCommonInstanceMetadata": ("POST", "/setCommonInstanceMetadata", "_set_project_metadata"),
     "GetZone": ("GET", IN_ZONE, "_get_zone"),
-    "InsertInstance": ("POST", f"{IN_ZONE}/instances", "_insert_instance"),
-    "GetInstance": ("GET", INSTANCE, "_get_instance"),
-    "ListInstances": ("GET", f"({IN_ZONE}|/aggregated)/instances", "_list_instances"),
-    "DeleteInstance": ("DELETE", INSTANCE, "_delete_instance"),
+    **_collection("Instance", "Instances", IN_ZONE, "_insert_instance"),
+    "StopInstance": ("POST", f"{INSTANCE}/stop", "_stop"),
+    "StartInstance": ("POST", f"{INSTANCE}/start", "_start"),
     "SetInstanceMetadata": ("POST", f"{INSTANCE}/setMetadata", "_set_metadata"),
+    "SetInstanceLabels": ("POST", f"{INSTANCE}/setLabels", "_set_labels"),
     "GetInstanceGuestAttributes": ("GET", f"{INSTANCE}/getGuestAttributes", "_guest_attributes"),
-    "GetComputeOperation": ("GET", OPERATION, "_get_operation"),
-    "WaitComputeOperation": ("POST", f"{OPERATION}/wait", "_wait"),
-    "ListComputeOperations": ("GET", f"({IN_ZONE}|/aggregated)/operations", "_list_operations"),
-    "InsertAddress": ("POST", f"{IN_REGION}/addresses", "_insert_address"),
-    "GetAddress": ("GET", f"{IN_REGION}/addresses/[^/]+", "_get_record"),
-    "ListAddresses": ("GET", f"({IN_REGION}|/aggregated)/addresses", "_list_records"),
-    "DeleteAddress": ("DELETE", f"{IN_REGION}/addresses/[^/]+", "_delete_record"),
-    "InsertFirewall": ("POST", "/global/firewalls", "_insert_firewall"),
-    "GetFirewall": ("GET", "/global/firewalls/[^/]+", "_get_record"),
-    "ListFirewalls": ("GET", "/global/firewalls", "_list_records"),
-    "DeleteFirewall": ("DELETE", "/global/firewalls/[^/]+", "_delete_record"),
+    **_collection("InstanceTemplate", "InstanceTemplates", IN_REGION_OR_GLOBAL, "_insert_template"),
+    **_collection("ResourcePolicy", "ResourcePolicies", IN_REGION, "_insert_policy"),
+    **_collection("InstanceGroupManager", "InstanceGroupManagers", IN_ZONE, "_insert_group"),
+    "ResizeInstanceGroupManager": ("POST", f"{GROUP}/resize", "_resize"),
+    "ListManagedInstances": ("POST", f"{GROUP}/listManagedInstances", "_list_members"),
+    "ListInstanceGroupManagerErrors": ("GET", f"{GROUP}/listErrors", "_list_errors"),
+    **_collection("Disk", "Disks", IN_ZONE, "_insert_disk"),
+    **_collection("Address", "Addresses", IN_REGION_OR_GLOBAL, "_insert_address"),
+    **_collection("Firewall", "Firewalls", "/global", "_insert_firewall"),
+    "GetComputeOperation": ("GET", f"{ANYWHERE}/operations/[^/]+", "_get_operation"),
+    "WaitComputeOperation": ("POST", f"{ANYWHERE}/operations/[^/]+/wait", "_wait"),
+    "ListComputeOperations": ("GET", f"({ANYWHERE}|/aggregated)/operations", "_list_operations"),
 }
 
 
-@dataclass(frozen=True)
-class Request:
-    verb: str
-    path: str  # From "projects/" on.
-    query: Mapping[str, str]
-    body: Json
-
-    @property
-    def project(self) -> str:
-        return self.path.split("/")[1]
-
-    @property
-    def place(self) -> Place:
-        return Place(self.project, self.path.split("/")[3])
-
-    @property
-    def parent(self) -> str:
-        return self.path.rpartition("/")[0]
-
-
 class ComputeApi:
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
+    def __init__(self, store: ComputeStore) -> None:
+        self._store = store
+        self._cloud = store.cloud
 
     async def call(self, request: Request) -> Json:
         method, handler = _route(request)
+        faults = self._cloud.faults
+        subject = request.inserted if method.startswith("Insert") else request.path
+        faults.log_request(method, request.verb, PREFIX + request.path, request.body)
 
         async def effect() -> Json:
+            faults.check_enabled("compute", request.path)
+            request_id = request.query.get("requestId", "")
+            if repeated := self._store.by_request_id.get((subject, request_id)):
+                return repeated.render()
             reply = getattr(self, handler)(request)
-            return dict(await reply if inspect.isawaitable(reply) else reply)
+            if not isinstance(reply, ComputeOperation):
+                return dict(await reply if inspect.isawaitable(reply) else reply)
+            if request_id:
+                self._store.by_request_id[subject, request_id] = reply
+            return reply.render_as_started()
 
-        inserted = f"/{request.body.get('name')}" if method.startswith("Insert") else ""
-        return await self._cloud.faults.call(method, request.path + inserted, effect)
+        return await faults.call(method, subject, effect)
 
-    def _set_project_metadata(self, request: Request) -> Json:
-        metadata = read(Metadata, request.body).as_dict()
-        self._cloud.host.directory.project_metadata[request.project] = metadata
-        target = f"projects/{request.project}/global/projects/{request.project}"
-        operation = self._cloud.compute_operation("setCommonInstanceMetadata", target)
+    def _get(self, request: Request) -> Json:
+        return self._store.find(Resource, request.path).render()
+
+    def _list(self, request: Request) -> Json:
+        everything = self._cloud.faults.stale_listings
+        if everything is None:
+            collection = request.path.rpartition("/")[2]
+            alike = (each for each in self._store.all(Resource) if each.collection == collection)
+            everything = {each.name: each.render() for each in alike}
+        return listing(self._cloud, request, everything)
+
+    def _delete(self, request: Request) -> ComputeOperation:
+        return self._store.find(Resource, request.path).delete()
+
+    def _set_project_metadata(self, request: Request) -> ComputeOperation:
+        project, metadata = request.project, read(Metadata, request.body).as_dict()
+        self._cloud.host.accounts.project_metadata[project] = metadata
+        verb, target = "setCommonInstanceMetadata", f"projects/{project}/global/projects/{project}"
+        operation = self._store.start_operation(verb, target, project_number(project))
         operation.succeed()
-        return operation.render()
+        return operation
 
     def _get_project(self, request: Request) -> Json:
-        metadata = self._cloud.host.directory.project_metadata[request.project]
+        metadata = self._cloud.host.accounts.project_metadata[request.project]
         items = [{"key": key, "value": value} for key, value in metadata.items()]
         return {
             "kind": "compute#project",
             "id": project_number(request.project),
             "name": request.project,
-            "selfLink": self._cloud.compute_url + request.path,
+            "selfLink": self._store.url + request.path,
             "commonInstanceMetadata": {"kind": "compute#metadata"}
             | ({"items": items} if items else {}),
         }
 
     def _get_zone(self, request: Request) -> Json:
-        url = self._cloud.compute_url
+        url = self._store.url
         return {
             "kind": "compute#zone",
             "name": request.place.zone,
@@ -112,109 +138,100 @@ class ComputeApi:
             "selfLink": url + request.path,
         }
 
-    def _insert_instance(self, request: Request) -> Json:
-        instance = Instance(self._cloud, request.place, request.body)
-        _check_free(self._cloud.instances, instance.name)
-        return instance.insert().render()
+    def _insert_instance(self, request: Request) -> ComputeOperation:
+        instance = Instance(self._store, request.place, request.body)
+        rules.check_instance(instance.spec, request.place.zone)
+        return instance.insert()
 
-    def _get_instance(self, request: Request) -> Json:
-        return _find(self._cloud.instances, request.path).render()
+    def _stop(self, request: Request) -> ComputeOperation:
+        return self._store.find(Instance, request.parent).stop()
 
-    def _list_instances(self, request: Request) -> Json:
-        return self._list(request, {k: each.render() for k, each in self._cloud.instances.items()})
+    def _start(self, request: Request) -> ComputeOperation:
+        return self._store.find(Instance, request.parent).start()
 
-    def _delete_instance(self, request: Request) -> Json:
-        return _find(self._cloud.instances, request.path).delete().render()
+    def _set_metadata(self, request: Request) -> ComputeOperation:
+        return self._store.find(Instance, request.parent).set_metadata(request.body)
 
-    def _set_metadata(self, request: Request) -> Json:
-        _find(self._cloud.instances, request.parent).set_metadata(request.body)
-        return self._done("setMetadata", request.parent)
+    def _set_labels(self, request: Request) -> ComputeOperation:
+        return self._store.find(Instance, request.parent).set_labels(request.body)
 
     def _guest_attributes(self, request: Request) -> Json:
-        instance = _find(self._cloud.instances, request.parent)
+        instance = self._store.find(Instance, request.parent)
         key, path = request.query.get("variableKey"), request.query.get("queryPath", "")
-        found = instance.workers[0].query_guest_attributes(key or path)
+        found = instance.worker.query_guest_attributes(key or path)
         items = found["queryValue"]["items"]
-        if not (items and instance.has_guest_attributes):
+        if not (items and instance.is_enabled("enable-guest-attributes")):
             reason = f"The resource '{key or path}' of type 'Guest Attribute' was not found."
             raise ApiError(Code.NOT_FOUND, reason)
         return {"variableKey": key, "variableValue": items[0]["value"]} if key else found
 
+    def _insert_template(self, request: Request) -> ComputeOperation:
+        properties = read(NewTemplate, request.body).properties
+        rules.check_template(properties)
+        if "/" not in properties.machine_type:
+            return Resource(self._store, request.inserted, request.body).insert_slowly()
+        # The service does not say that it wants a bare name.
+        operation = self._store.start_operation("insert", request.inserted, new_id())
+        operation.fail(OperationError(503, "INTERNAL_ERROR", "Internal error. Please try again."))
+        return operation
+
+    def _insert_policy(self, request: Request) -> ComputeOperation:
+        policy = read(NewPolicy, request.body).workload_policy
+        if policy.accelerator_topology and policy.type != "HIGH_THROUGHPUT":
+            raise invalid("workloadPolicy.type", "An accelerator topology needs HIGH_THROUGHPUT.")
+        return Resource(self._store, request.inserted, request.body).insert_slowly()
+
+    def _insert_group(self, request: Request) -> ComputeOperation:
+        return InstanceGroup(self._store, request.place, request.body).insert()
+
+    def _resize(self, request: Request) -> ComputeOperation:
+        size = request.query.get("size", "")
+        if not size.isdecimal():
+            raise ApiError(Code.INVALID_ARGUMENT, f"Invalid value for field 'size': '{size}'.")
+        return self._store.find(InstanceGroup, request.parent).resize(int(size))
+
+    def _list_members(self, request: Request) -> Json:
+        members = self._store.find(InstanceGroup, request.parent).managed_instances()
+        return page(self._cloud, request, "managedInstances", members)
+
+    def _list_errors(self, request: Request) -> Json:
+        errors = self._store.find(InstanceGroup, request.parent).errors()
+        return page(self._cloud, request, "items", errors)
+
+    def _insert_disk(self, request: Request) -> ComputeOperation:
+        read(Named, request.body)
+        return Resource(self._store, request.inserted, request.body | {"status": "READY"}).insert()
+
+    def _insert_address(self, request: Request) -> ComputeOperation:
+        read(Named, request.body)
+        address = next(self._cloud.host.addresses)
+        fields = {"addressType": "EXTERNAL", **request.body, "address": address}
+        # A caller may list `users`, which the real service would not take, to stage one in use.
+        fields["status"] = "IN_USE" if fields.get("users") else "RESERVED"
+        return Resource(self._store, request.inserted, fields).insert()
+
+    def _insert_firewall(self, request: Request) -> ComputeOperation:
+        read(NewFirewall, request.body)
+        network = f"{self._store.url}projects/{request.project}/global/networks/default"
+        defaults = {"network": network, "direction": "INGRESS", "priority": 1000, "disabled": False}
+        return Resource(self._store, request.inserted, defaults | request.body).insert()
+
     def _get_operation(self, request: Request) -> Json:
-        return _find(self._cloud.compute_operations, request.path).render()
+        return self._operation(request.path).render()
 
     async def _wait(self, request: Request) -> Json:
-        operation = _find(self._cloud.compute_operations, request.parent)
+        operation = self._operation(request.parent)
         await operation.wait()
         return operation.render()
 
     def _list_operations(self, request: Request) -> Json:
-        operations = self._cloud.compute_operations
-        return self._list(request, {path: each.render() for path, each in operations.items()})
+        everything = {name: each.render() for name, each in self._store.operations.items()}
+        return listing(self._cloud, request, everything)
 
-    def _insert_address(self, request: Request) -> Json:
-        read(Named, request.body)
-        fields = {"addressType": "EXTERNAL", **request.body, "kind": "compute#address"}
-        # A caller may list `users`, which the real service would not take, to stage one in use.
-        fields["status"] = "IN_USE" if fields.get("users") else "RESERVED"
-        return self._insert_record(request, fields | {"address": next(self._cloud.host.addresses)})
-
-    def _insert_firewall(self, request: Request) -> Json:
-        read(NewFirewall, request.body)
-        network = f"{self._cloud.compute_url}projects/{request.project}/global/networks/default"
-        defaults = {"network": network, "direction": "INGRESS", "priority": 1000, "disabled": False}
-        return self._insert_record(
-            request, {**defaults, **request.body, "kind": "compute#firewall"}
-        )
-
-    def _insert_record(self, request: Request, fields: Json) -> Json:
-        path = f"{request.path}/{fields['name']}"
-        _check_free(self._cloud.records, path)
-        links = scope_fields(self._cloud.compute_url, path)
-        self._cloud.records[path] = {**fields, **links, "creationTimestamp": timestamp()}
-        return self._done("insert", path)
-
-    def _get_record(self, request: Request) -> Json:
-        return _find(self._cloud.records, request.path)
-
-    def _list_records(self, request: Request) -> Json:
-        return self._list(request, self._cloud.records)
-
-    def _delete_record(self, request: Request) -> Json:
-        if users := self._get_record(request).get("users"):
-            reason = f"The address resource '{request.path}' is already being used by '{users[0]}'"
-            raise ApiError(Code.FAILED_PRECONDITION, reason)
-        del self._cloud.records[request.path]
-        return self._done("delete", request.path)
-
-    def _done(self, verb: str, target: str) -> Json:
-        operation = self._cloud.compute_operation(verb, target)
-        under_way = operation.render()
-        operation.succeed()
-        return under_way
-
-    def _list(self, request: Request, everything: Mapping[str, Json]) -> Json:
-        pattern = re.escape(request.path).replace("/aggregated/", "/.+/") + "/[^/]+"
-        wanted = parse_filter(request.query.get("filter", ""))
-        size = request.query.get("maxResults", "")
-        paths, token = page_of(
-            (
-                path
-                for path, item in everything.items()
-                if re.fullmatch(pattern, path) and wanted(item)
-            ),
-            request.query.get("pageToken", ""),
-            asked=int(size) if size.isdecimal() else 0,
-            most=self._cloud.options.page_size,
-        )
-        items: list[Json] | Json = [everything[path] for path in paths]
-        if request.parent.endswith("/aggregated"):
-            items = {}
-            for path in paths:
-                _, _, *scope, collection, _ = path.split("/")
-                group = items.setdefault("/".join(scope), {collection: []})
-                group[collection].append(everything[path])
-        return {key: value for key, value in (("items", items), ("nextPageToken", token)) if value}
+    def _operation(self, name: str) -> ComputeOperation:
+        if name not in self._store.operations:
+            raise not_found(name)
+        return self._store.operations[name]
 
 
 def _route(request: Request) -> tuple[str, str]:
@@ -222,14 +239,3 @@ def _route(request: Request) -> tuple[str, str]:
         if verb == request.verb and re.fullmatch(f"projects/[^/]+{pattern}", request.path):
             return method, handler
     raise ApiError(Code.NOT_FOUND, f"The emulator does not serve {request.verb} {request.path}")
-
-
-def _find(resources: Mapping[str, T], path: str) -> T:
-    if path not in resources:
-        raise ApiError(Code.NOT_FOUND, f"The resource '{path}' was not found")
-    return resources[path]
-
-
-def _check_free(resources: Mapping[str, object], path: str) -> None:
-    if path in resources:
-        raise ApiError(Code.ALREADY_EXISTS, f"The resource '{path}' already exists")

@@ -11,13 +11,13 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
 
-from tpuflow.emulator.compute.api import ComputeApi, Request
-from tpuflow.emulator.compute.instance import StaleFingerprint
-from tpuflow.emulator.errors import HTTP_STATUS, ApiError, Code
+from tpuflow.emulator.compute.api import ComputeApi
+from tpuflow.emulator.compute.errors import ComputeError
+from tpuflow.emulator.compute.request import PREFIX, Request
+from tpuflow.emulator.errors import HTTP_STATUS, ApiError, Code, ServiceDisabled
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.web import parse_body
+from tpuflow.emulator.web import error_body, parse_body
 
-PREFIX = "/compute/v1/"
 REASONS = {
     Code.INVALID_ARGUMENT: "invalid",
     Code.FAILED_PRECONDITION: "resourceInUseByAnotherResource",
@@ -53,8 +53,13 @@ async def _answer(api: ComputeApi, verb: str, target: str, body: str | bytes) ->
         return 200, await api.call(
             Request(verb, path, dict(parse_qsl(url.query)), parse_body(body))
         )
-    except StaleFingerprint as error:
-        return _error(412, "conditionNotMet", error.message)
+    except ComputeError as error:
+        return _error(error.http_status, error.reason, error.message)
+    except ServiceDisabled as error:
+        errors = [
+            {"message": error.message, "domain": "usageLimits", "reason": "accessNotConfigured"}
+        ]
+        return 403, {"error": error_body(error)["error"] | {"errors": errors}}
     except ApiError as error:
         return _error(
             HTTP_STATUS[error.code], REASONS.get(error.code, "backendError"), error.message

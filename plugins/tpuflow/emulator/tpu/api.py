@@ -5,16 +5,16 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from tpuflow.emulator.cloud import Cloud
 from tpuflow.emulator.errors import already_exists, bad_request, not_found
 from tpuflow.emulator.options import Json
 from tpuflow.emulator.pages import page_of
 from tpuflow.emulator.place import Place
-from tpuflow.emulator.tpu import capacity, rules
+from tpuflow.emulator.tpu import alpha, capacity, rules
 from tpuflow.emulator.tpu.accelerators import ACCELERATORS, RUNTIMES
-from tpuflow.emulator.tpu.node import Node
+from tpuflow.emulator.tpu.node import Node, check_free
 from tpuflow.emulator.tpu.operations import Operation
 from tpuflow.emulator.tpu.queued import QueuedResource
+from tpuflow.emulator.tpu.store import TpuStore
 
 T = TypeVar("T")
 
@@ -22,11 +22,14 @@ T = TypeVar("T")
 class TpuApi:
     """Each public method but `call` is the RPC of that name."""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
+    def __init__(self, store: TpuStore[Node, QueuedResource]) -> None:
+        self._store = store
+        self._cloud = store.cloud
+        self._cloud.address_counters.append(self._addresses_in_use)
 
     async def call(self, method: str, request: Json) -> Json:
         async def effect() -> Json:
+            self._cloud.faults.check_enabled("tpu", _subject(request))
             reply: Json = getattr(self, METHODS[method])(request)
             return reply
 
@@ -36,35 +39,35 @@ class TpuApi:
         place = self._parent(request)
         node_id = request.get("nodeId") or f"tpu-{uuid.uuid4().hex[:8]}"
         rules.check_id("NodeId", node_id)
-        node = Node(self._cloud, place, node_id, request.get("node", {}))
-        self._cloud.check_free([node])
-        capacity.check_call(self._cloud, place, [node])
+        node = Node(self._store, place, node_id, request.get("node", {}))
+        check_free(self._store, [node])
+        capacity.check_call(self._store, place, [node], is_queued=False)
         return node.create().render()
 
     def get_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).render()
+        return self._find(self._store.nodes, request).render()
 
     def list_nodes(self, request: Json) -> Json:
-        return self._list("nodes", self._cloud.nodes, request)
+        return self._list("nodes", self._store.nodes, request)
 
     def delete_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).delete().render()
+        return self._find(self._store.nodes, request).delete().render()
 
     def stop_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).stop().render()
+        return self._find(self._store.nodes, request).stop().render()
 
     def start_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).start().render()
+        return self._find(self._store.nodes, request).start().render()
 
     def update_node(self, request: Json) -> Json:
         changes = request.get("node", {})
-        node = self._find(self._cloud.nodes, changes)
+        node = self._find(self._store.nodes, changes)
         if not request.get("updateMask"):
             raise bad_request('The field "UpdateMask" is required')
         return node.update(changes, request["updateMask"].split(",")).render()
 
     def get_guest_attributes(self, request: Json) -> Json:
-        workers = self._find(self._cloud.nodes, request).workers
+        workers = self._find(self._store.nodes, request).workers
         by_id = {str(number): worker for number, worker in enumerate(workers)}
         wanted = [each for each in request.get("workerIds", []) if each] or list(by_id)
         if unknown := set(wanted) - set(by_id):
@@ -77,24 +80,26 @@ class TpuApi:
             place = self._parent(request)
             id_ = request.get("queuedResourceId") or f"qr-{uuid.uuid4().hex[:8]}"
             rules.check_id("QueuedResourceId", id_)
-            queued = QueuedResource(self._cloud, place, id_, request.get("queuedResource", {}))
-            if queued.name in self._cloud.queued:
+            spec = request.get("queuedResource", {})
+            run_seconds = alpha.run_seconds(request.get("alphaFields", {}), spec)
+            queued = QueuedResource(self._store, place, id_, spec, run_seconds)
+            if queued.name in self._store.queued:
                 raise already_exists(queued.name)
-            self._cloud.check_free(queued.slices)
-            capacity.check_call(self._cloud, place, queued.slices)
+            check_free(self._store, queued.slices)
+            capacity.check_call(self._store, place, queued.slices, is_queued=True)
             return queued.create()
 
         return self._once(request, create)
 
     def get_queued_resource(self, request: Json) -> Json:
-        return self._find(self._cloud.queued, request).render()
+        return self._find(self._store.queued, request).render()
 
     def list_queued_resources(self, request: Json) -> Json:
-        return self._list("queuedResources", self._cloud.queued, request)
+        return self._list("queuedResources", self._store.queued, request)
 
     def delete_queued_resource(self, request: Json) -> Json:
         force = request.get("force", False)
-        return self._once(request, lambda: self._find(self._cloud.queued, request).delete(force))
+        return self._once(request, lambda: self._find(self._store.queued, request).delete(force))
 
     def get_accelerator_type(self, request: Json) -> Json:
         return self._find(_accelerator_types(self._place(request)), request)
@@ -111,12 +116,16 @@ class TpuApi:
         return self._page("runtimeVersions", versions, dict, request)
 
     def get_operation(self, request: Json) -> Json:
-        return self._find(self._cloud.operations, request).render()
+        return self._find(self._store.operations, request).render()
 
     def list_operations(self, request: Json) -> Json:
         prefix = f"{self._place(request).parent}/"
-        here = {name: op for name, op in self._cloud.operations.items() if name.startswith(prefix)}
+        here = {name: op for name, op in self._store.operations.items() if name.startswith(prefix)}
         return self._page("operations", here, Operation.render, request)
+
+    def _addresses_in_use(self, place: Place) -> int:
+        nodes = self._store.nodes.values()
+        return sum(node.external_addresses for node in nodes if node.place == place)
 
     def _place(self, request: Json) -> Place:
         return self._cloud.projects.parse(request.get("name", ""))[0]
@@ -141,9 +150,9 @@ class TpuApi:
         if not re.fullmatch(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}", request_id):
             raise bad_request('The field "RequestId" must be a UUID')
         key = _subject(request), request_id
-        if key not in self._cloud.by_request_id:
-            self._cloud.by_request_id[key] = act()
-        return self._cloud.by_request_id[key].render()
+        if key not in self._store.by_request_id:
+            self._store.by_request_id[key] = act()
+        return self._store.by_request_id[key].render()
 
     def _list(
         self, collection: str, live: Mapping[str, Node | QueuedResource], request: Json
@@ -153,6 +162,8 @@ class TpuApi:
         unreachable = sorted(zone for zone in faults.unreachable if place.zone in (zone, "-"))
 
         def shown(name: str) -> bool:
+            if "/locations/" not in name:  # Frozen listings hold Compute's resources too.
+                return False
             _, project, _, zone, kind, _ = name.split("/")
             here = project == place.project and place.zone in (zone, "-")
             return here and kind == collection and zone not in unreachable

@@ -1,58 +1,75 @@
 """Stockouts and quotas: why a well-formed request gets no TPU."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Any, Protocol
 
+from tpuflow.emulator.cloud import Cloud
 from tpuflow.emulator.errors import ApiError, Code, no_capacity, out_of_addresses, over_quota
 from tpuflow.emulator.place import Place
-
-if TYPE_CHECKING:
-    from tpuflow.emulator.cloud import Cloud
-    from tpuflow.emulator.tpu.node import Node
+from tpuflow.emulator.tpu.accelerators import Accelerator
+from tpuflow.emulator.tpu.store import TpuStore
 
 
-def check_call(cloud: "Cloud", place: Place, wanted: "list[Node]") -> None:
+class Slice(Protocol):
+    """A node, as quotas see it."""
+
+    name: str
+    place: Place
+    accelerator: Accelerator
+
+    @property
+    def uses_preemptible_quota(self) -> bool: ...
+    @property
+    def external_addresses(self) -> int: ...
+
+
+def check_call(
+    store: TpuStore[Any, Any], place: Place, wanted: Sequence[Slice], *, is_queued: bool
+) -> None:
     """The quotas that refuse the create call itself."""
+    cloud = store.cloud
     quota = cloud.faults.quota(place.zone)
-    if wanted[0].owner and quota.queued_resources is not None:
-        count = sum(each.place == place for each in cloud.queued.values())
+    if is_queued and quota.queued_resources is not None:
+        count = sum(each.place == place for each in store.queued.values())
         if count >= quota.queued_resources:
             raise over_quota("QueuedResourcePerProjectPerZone", quota.queued_resources, place.zone)
     if not quota.late:
         # A queued resource uses quota in every state, until it is deleted.
-        queued = [node for each in cloud.queued.values() for node in each.slices]
-        _check_cores(cloud, place, wanted, {*cloud.nodes.values(), *queued})
+        queued = [node for each in store.queued.values() for node in each.slices]
+        _check_cores(cloud, place, wanted, {*store.nodes.values(), *queued})
 
 
-async def wait_for(cloud: "Cloud", place: Place) -> None:
-    await cloud.faults.until(lambda: cloud.faults.stockout(place.zone).mode != "wait")
+async def wait_for(cloud: Cloud, place: Place) -> None:
+    await cloud.faults.until(lambda: cloud.faults.stockout("tpu", place.zone).mode != "wait")
 
 
-def check(cloud: "Cloud", place: Place, wanted: "list[Node]") -> None:
+def check(store: TpuStore[Any, Any], place: Place, wanted: Sequence[Slice]) -> None:
     """What fails a request when its turn comes."""
-    mode = cloud.faults.stockout(place.zone).mode
+    cloud = store.cloud
+    mode = cloud.faults.stockout("tpu", place.zone).mode
     if mode == "fail":
         raise no_capacity(place.zone)
     if mode == "reservation":
         raise ApiError(Code.NOT_FOUND, "Reservation not found")
     quota = cloud.faults.quota(place.zone)
     if quota.late:
-        _check_cores(cloud, place, wanted, set(cloud.nodes.values()))
+        _check_cores(cloud, place, wanted, set(store.nodes.values()))
     if quota.addresses is not None and wanted[0].external_addresses:
-        needed = sum(node.external_addresses for node in wanted if node.name not in cloud.nodes)
+        needed = sum(node.external_addresses for node in wanted if node.name not in store.nodes)
         if cloud.addresses_in_use(place) + needed > quota.addresses:
             raise out_of_addresses()
 
 
-async def check_slowly(cloud: "Cloud", place: Place) -> None:
+async def check_slowly(cloud: Cloud, place: Place) -> None:
     """The stockout that shows only after a time spent provisioning."""
-    stockout = cloud.faults.stockout(place.zone)
+    stockout = cloud.faults.stockout("tpu", place.zone)
     if stockout.mode == "slow":
         await asyncio.sleep(stockout.seconds)
         raise no_capacity(place.zone)
 
 
-def _check_cores(cloud: "Cloud", place: Place, wanted: "list[Node]", others: "set[Node]") -> None:
+def _check_cores(cloud: Cloud, place: Place, wanted: Sequence[Slice], others: set[Slice]) -> None:
     limit = cloud.faults.quota(place.zone).cores
     if limit is None:
         return
@@ -62,6 +79,7 @@ def _check_cores(cloud: "Cloud", place: Place, wanted: "list[Node]", others: "se
         raise over_quota(name, limit, place.zone)
 
 
-def _quota_name(node: "Node") -> str:
+def _quota_name(node: Slice) -> str:
     family = node.accelerator.family.upper().replace("V5LITEPOD", "V5sLitepod")
-    return f"TPU{family}{'Preemptible' if node.is_spot else ''}PerProjectPerZoneForTPUAPI"
+    tier = "Preemptible" if node.uses_preemptible_quota else ""
+    return f"TPU{family}{tier}PerProjectPerZoneForTPUAPI"

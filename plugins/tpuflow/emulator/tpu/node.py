@@ -3,23 +3,32 @@
 import asyncio
 import random
 import time
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-from tpuflow.emulator.errors import ApiError, BadControl, Code, bad_request
+from tpuflow.emulator.errors import ApiError, BadControl, Code, already_exists, bad_request
 from tpuflow.emulator.options import Json, PreemptionShape
 from tpuflow.emulator.place import Place, timestamp
 from tpuflow.emulator.tpu import capacity, rules
 from tpuflow.emulator.tpu.operations import Operation
 from tpuflow.emulator.tpu.resource import Resource
+from tpuflow.emulator.tpu.store import TpuStore
 from tpuflow.emulator.workers.worker import Worker
-
-if TYPE_CHECKING:
-    from tpuflow.emulator.cloud import Cloud
-    from tpuflow.emulator.tpu.queued import QueuedResource
 
 UPDATABLE = ("description", "tags", "labels", "metadata", "dataDisks")
 EXTERNAL_IPS = "networkConfig.enableExternalIps"
 OUTPUT_ONLY = ("health", "healthDescription", "networkEndpoints", "queuedResource", "symptoms")
+
+
+class Owner(Protocol):
+    """What a node needs of its queued resource."""
+
+    id: str
+    is_flex_start: bool
+    slices: "list[Node]"
+
+    def suspend_for_user(self) -> None: ...
+    def preempt(self, shape: PreemptionShape, delay: float, only: "Node") -> None: ...
+    def megascale(self, node: "Node") -> Json: ...
 
 
 class Node(Resource):
@@ -27,13 +36,13 @@ class Node(Resource):
 
     def __init__(
         self,
-        cloud: "Cloud",
+        store: "TpuStore[Node, Any]",
         place: Place,
         id_: str,
         spec: Json,
-        owner: "QueuedResource | None" = None,
+        owner: Owner | None = None,
     ) -> None:
-        super().__init__(cloud, place, id_)
+        super().__init__(store, place, id_)
         self.spec = {key: value for key, value in spec.items() if key not in OUTPUT_ONLY}
         self.owner = owner
         self.accelerator = rules.check_node(spec, place)
@@ -50,6 +59,10 @@ class Node(Resource):
         return bool(scheduling.get("spot") or scheduling.get("preemptible"))
 
     @property
+    def uses_preemptible_quota(self) -> bool:
+        return self.is_spot or bool(self.owner and self.owner.is_flex_start)
+
+    @property
     def networks(self) -> list[Json]:
         return list(self.spec.get("networkConfigs") or [self.spec.get("networkConfig", {})])
 
@@ -59,7 +72,7 @@ class Node(Resource):
         return external * self.accelerator.workers
 
     def appear(self) -> None:
-        self.cloud.nodes[self.name] = self
+        self.store.nodes[self.name] = self
         self._lifetime = {
             **self.place.summary(self.id, self.name),
             "id": str(self.uid),
@@ -88,7 +101,7 @@ class Node(Resource):
             self._deletion.succeed()
         self.interrupt()
         self.power_off()
-        del self.cloud.nodes[self.name]
+        del self.store.nodes[self.name]
         self._lifetime["deleted"] = time.time()
 
     def create(self) -> Operation:
@@ -203,7 +216,7 @@ class Node(Resource):
     async def _create(self, operation: Operation) -> None:
         try:
             await capacity.wait_for(self.cloud, self.place)
-            capacity.check(self.cloud, self.place, [self])
+            capacity.check(self.store, self.place, [self])
             await self._pass_time(held_as="PROVISIONING")
             await capacity.check_slowly(self.cloud, self.place)
         except ApiError as error:
@@ -296,6 +309,12 @@ class Node(Resource):
                 "worker-network-endpoints": endpoints,
             }
             worker.set_attributes(self.spec.get("metadata", {}) | provided)
+
+
+def check_free(store: TpuStore[Node, Any], nodes: list[Node]) -> None:
+    for node in nodes:
+        if node.name in store.nodes:
+            raise already_exists(node.name)
 
 
 def _endpoint(worker: Worker, network: Json) -> Json:

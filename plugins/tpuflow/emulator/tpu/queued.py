@@ -3,32 +3,40 @@
 import asyncio
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING
+from math import inf
 
+from tpuflow.emulator.cloud import BRIEFLY
 from tpuflow.emulator.errors import ApiError, BadControl, Code, bad_request
 from tpuflow.emulator.options import Json, PreemptionShape
 from tpuflow.emulator.place import Place
 from tpuflow.emulator.tpu import capacity, rules
-from tpuflow.emulator.tpu.node import Node
+from tpuflow.emulator.tpu.node import Node, check_free
 from tpuflow.emulator.tpu.operations import Operation
 from tpuflow.emulator.tpu.resource import Resource
-
-if TYPE_CHECKING:
-    from tpuflow.emulator.cloud import Cloud
+from tpuflow.emulator.tpu.store import TpuStore
 
 DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
 MAX_SLICES = 256
-BRIEFLY = 0.1  # In operations.
 INTERNAL = ApiError(Code.INTERNAL, "an internal error has occurred")
 
 
 class QueuedResource(Resource):
     collection = "queuedResources"
 
-    def __init__(self, cloud: "Cloud", place: Place, id_: str, spec: Json) -> None:
-        super().__init__(cloud, place, id_)
+    def __init__(
+        self,
+        store: "TpuStore[Node, QueuedResource]",
+        place: Place,
+        id_: str,
+        spec: Json,
+        run_seconds: float | None = None,
+    ) -> None:
+        """`run_seconds` makes it a flex-start request."""
+        super().__init__(store, place, id_)
         if "spot" in spec and spec.get("reservationName"):
             raise bad_request("A spot request cannot use a reservation")
+        self.is_flex_start = run_seconds is not None
+        self._run_seconds = run_seconds
         self._spec = spec
         self._specs = self._node_specs()
         self._window = _window(spec.get("queueingPolicy", {}))
@@ -37,17 +45,17 @@ class QueuedResource(Resource):
         tier = {"spot": True} if "spot" in spec else {}
         tier |= {"reserved": True} if spec.get("reservationName") else {}
         self.slices = [
-            Node(cloud, place, node_id, {**node, "schedulingConfig": tier}, owner=self)
+            Node(store, place, node_id, {**node, "schedulingConfig": tier}, owner=self)
             for node_id, node in self._specs
         ]
 
     @property
     def nodes(self) -> list[Node]:
         """The slices that exist just now."""
-        return [node for node in self.slices if self.cloud.nodes.get(node.name) is node]
+        return [node for node in self.slices if self.store.nodes.get(node.name) is node]
 
     def create(self) -> Operation:
-        self.cloud.queued[self.name] = self
+        self.store.queued[self.name] = self
         operation = self._begin("create")
         self._follow(self._create(operation))
         return operation
@@ -86,7 +94,7 @@ class QueuedResource(Resource):
     def vanish(self) -> None:
         self.interrupt()
         self._remove_nodes()
-        del self.cloud.queued[self.name]
+        del self.store.queued[self.name]
 
     def megascale(self, node: Node) -> Json:
         """What a slice needs to find the others."""
@@ -121,6 +129,7 @@ class QueuedResource(Resource):
         return super().summary() | {
             "accelerator": self.slices[0].accelerator.name,
             "labels": self._specs[0][1].get("labels", {}),
+            "flex_start": self.is_flex_start,
             "nodes": [node.id for node in self.nodes],
         }
 
@@ -146,18 +155,25 @@ class QueuedResource(Resource):
     async def _queue(self) -> None:
         self._enter("WAITING_FOR_RESOURCES")
         start, end = self._window
+        turn = asyncio.create_task(self._wait_for_turn(start))
+        expiry = asyncio.create_task(self.cloud.faults.wait(end - time.time()))
         try:
-            async with asyncio.timeout(None if end is None else end - time.time()):
-                await asyncio.sleep(start - time.time())
-                await self._pass_time(BRIEFLY)
-                await capacity.wait_for(self.cloud, self.place)
-        except TimeoutError:
+            done, _ = await asyncio.wait((turn, expiry), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            turn.cancel()
+            expiry.cancel()
+        if expiry in done:
             reason = "The request expired before resources became available"
-            raise ApiError(Code.DEADLINE_EXCEEDED, reason) from None
+            raise ApiError(Code.DEADLINE_EXCEEDED, reason)
+
+    async def _wait_for_turn(self, start: float) -> None:
+        await self.cloud.faults.wait(start - time.time())
+        await self._pass_time(BRIEFLY)
+        await capacity.wait_for(self.cloud, self.place)
 
     async def _provision(self) -> None:
-        capacity.check(self.cloud, self.place, self.slices)
-        self.cloud.check_free(self.slices)
+        capacity.check(self.store, self.place, self.slices)
+        check_free(self.store, self.slices)
         self._enter("PROVISIONING")
         for node in self.slices:
             node.appear()
@@ -166,6 +182,13 @@ class QueuedResource(Resource):
         for node in self.slices:
             node.power_on()
         self._enter("ACTIVE")
+        if self._run_seconds is not None:
+            self._follow(self._end_run_after(self._run_seconds))
+
+    async def _end_run_after(self, seconds: float) -> None:
+        await self.cloud.faults.wait(seconds)
+        self._enter("SUSPENDING")
+        await self._suspend("SUSPENDED")
 
     async def _delete(self, operation: Operation, fallback: str) -> None:
         await self._pass_time()
@@ -240,7 +263,7 @@ class QueuedResource(Resource):
         return [f"{prefix}-{number}" for number in range(count)]
 
 
-def _window(policy: Json) -> tuple[float, float | None]:
+def _window(policy: Json) -> tuple[float, float]:
     """When provisioning may start, at the earliest and at the latest."""
 
     def moment(side: str, interval_key: str) -> float | None:
@@ -249,4 +272,4 @@ def _window(policy: Json) -> tuple[float, float | None]:
         text = policy.get(f"valid{side}Time") or policy.get("validInterval", {}).get(interval_key)
         return datetime.fromisoformat(text).timestamp() if text else None
 
-    return moment("After", "startTime") or 0, moment("Until", "endTime")
+    return moment("After", "startTime") or 0, moment("Until", "endTime") or inf

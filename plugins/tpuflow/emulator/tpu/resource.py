@@ -1,16 +1,14 @@
 """What nodes and queued resources have in common."""
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from tpuflow.emulator.activity import Activity
 from tpuflow.emulator.errors import ApiError, Code
 from tpuflow.emulator.options import Json
 from tpuflow.emulator.place import Place, timestamp
 from tpuflow.emulator.tpu.operations import TYPES, Operation
-
-if TYPE_CHECKING:
-    from tpuflow.emulator.cloud import Cloud
+from tpuflow.emulator.tpu.store import TpuStore
 
 
 class Resource:
@@ -18,8 +16,9 @@ class Resource:
 
     collection: ClassVar[str]
 
-    def __init__(self, cloud: "Cloud", place: Place, id_: str) -> None:
-        self.cloud = cloud
+    def __init__(self, store: TpuStore[Any, Any], place: Place, id_: str) -> None:
+        self.store = store
+        self.cloud = store.cloud
         self.place = place
         self.id = id_
         self.name = f"{place.parent}/{self.collection}/{id_}"
@@ -44,7 +43,7 @@ class Resource:
     def _begin(self, verb: str) -> Operation:
         operation = Operation(self.place, verb, self.name)
         self._operations.append(operation)
-        self.cloud.operations[operation.name] = operation
+        self.store.operations[operation.name] = operation
         return operation
 
     def _follow(self, course: Coroutine[Any, Any, None]) -> None:

@@ -6,13 +6,17 @@ from aiohttp import web
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from tpuflow.emulator.errors import ApiError, Code
+from tpuflow.emulator.faults import Faults
 from tpuflow.emulator.options import Json
+from tpuflow.emulator.tpu import alpha
 from tpuflow.emulator.tpu.api import TpuApi
 from tpuflow.emulator.tpu.protos import messages_of
 from tpuflow.emulator.web import parse_body
 
 PLACE = "projects/[^/]+/locations/[^/]+"
 ID = "[^/:]+"
+ALPHA_PREFIX = "/v2alpha1/"
+ALPHA_METHODS = ("CreateQueuedResource", "GetOperation")
 
 # RPC: the HTTP method, the path, and the field of the request that the body fills ("" for all).
 ROUTES = {
@@ -37,15 +41,21 @@ ROUTES = {
 }
 
 
-def tpu_routes(api: TpuApi) -> list[web.RouteDef]:
-    return [_route(api, method, *route) for method, route in ROUTES.items()]
+def tpu_routes(api: TpuApi, faults: Faults) -> list[web.RouteDef]:
+    return [
+        *(_route(api, faults, "/v2/", method) for method in ROUTES),
+        *(_route(api, faults, ALPHA_PREFIX, method) for method in ALPHA_METHODS),
+    ]
 
 
-def _route(api: TpuApi, method: str, verb: str, path: str, body_field: str) -> web.RouteDef:
+def _route(api: TpuApi, faults: Faults, prefix: str, method: str) -> web.RouteDef:
+    verb, path, body_field = ROUTES[method]
     request_type, _ = messages_of(method)
 
     async def handle(http: web.Request) -> web.Response:
         body = parse_body(await http.read())
+        faults.log_request(method, verb, http.path, dict(body))
+        body, alpha_fields = alpha.split(body) if prefix == ALPHA_PREFIX else (body, {})
         fields = {**({body_field: body} if body_field else body), **_query(http), **http.match_info}
         if method == "UpdateNode":
             body["name"] = fields.pop("name")
@@ -55,9 +65,9 @@ def _route(api: TpuApi, method: str, verb: str, path: str, body_field: str) -> w
         except ParseError as error:
             reason = f"Invalid JSON payload received. {error}"
             raise ApiError(Code.INVALID_ARGUMENT, reason) from error
-        return web.json_response(await api.call(method, request))
+        return web.json_response(await api.call(method, request | {"alphaFields": alpha_fields}))
 
-    return web.route(verb, "/v2/" + path.replace("PLACE", PLACE).replace("ID", ID), handle)
+    return web.route(verb, prefix + path.replace("PLACE", PLACE).replace("ID", ID), handle)
 
 
 def _query(http: web.Request) -> Json:

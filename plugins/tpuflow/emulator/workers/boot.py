@@ -19,12 +19,14 @@ class Boot:
         self,
         host: Host,
         address: str,
+        env: Mapping[str, str],
         make_sandbox: Callable[[], Awaitable[Sandbox]],
         metadata: MetadataHandler,
     ) -> None:
         self.running: Sandbox | None = None
         self._host = host
         self._address = address
+        self._env = env
         self._make_sandbox = make_sandbox
         self._metadata = metadata
         self._metadata_server: asyncio.Server | None = None
@@ -51,7 +53,7 @@ class Boot:
         sandbox = await self.sandbox()
         login = {"HOME": str(self.home(sandbox, user)), "USER": user, "LOGNAME": user}
         inherited = self._host.environment(sandbox, self._address)
-        return await sandbox.spawn(argv, {**login, **inherited, **env}, streams)
+        return await sandbox.spawn(argv, {**login, **self._env, **inherited, **env}, streams)
 
     async def run_startup_script(self, script: str) -> None:
         sandbox = await self.sandbox()

@@ -16,7 +16,7 @@ from tpuflow.emulator.client import EmulatorError
 from tpuflow.emulator.environment import google_settings
 from tpuflow.emulator.faults import Faults
 from tpuflow.emulator.options import Options
-from tpuflow.emulator.workers.directory import Directory
+from tpuflow.emulator.workers.accounts import Accounts
 from tpuflow.emulator.workers.sandbox import Namespaces, NamespaceSandbox, Sandbox, SandboxError
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Host:
     def __init__(self, options: Options, faults: Faults, folder: Path, http_address: str) -> None:
         self.faults = faults
         self.folder = folder
-        self.directory = Directory()
+        self.accounts = Accounts()
         self.addresses = loopback.addresses()
         self.cleanups = Activity()
         self._options = options

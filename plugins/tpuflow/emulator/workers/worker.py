@@ -28,6 +28,7 @@ class Worker:
         self.address = next(host.addresses)
         self.disk = host.folder / "workers" / self.address
         self.peers = {hostname: self.address}
+        self.env: dict[str, str] = {}
         self.guest_attributes: dict[str, str] = {}
         self._host = host
         self._identity = identity
@@ -57,7 +58,7 @@ class Worker:
         self.guest_attributes[f"hostkeys/{algorithm}"] = key
         self.guest_attributes["deviceInfo/hostname"] = self.hostname
         make_sandbox = partial(self._make_sandbox, after=self._last_cleanup)
-        self._boot = Boot(self._host, self.address, make_sandbox, self._serve_metadata)
+        self._boot = Boot(self._host, self.address, self.env, make_sandbox, self._serve_metadata)
         self.set_attributes(self._attributes)
         lateness = self._host.faults.lateness
         if lateness.sshd:
@@ -132,9 +133,9 @@ class Worker:
             connection.close()
 
     def _admit(self, user: str, key: str) -> bool:
-        directory = self._host.directory
-        os_login = directory.is_on(self._identity["project/project-id"], self._attributes)
-        return self._ssh_mode != "reject" and (directory if os_login else self._keys).admit(
+        accounts = self._host.accounts
+        os_login = accounts.is_on(self._identity["project/project-id"], self._attributes)
+        return self._ssh_mode != "reject" and (accounts if os_login else self._keys).admit(
             user, key
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from tpuflow.emulator.options import Json
 
 
-class Directory:
+class Accounts:
     def __init__(self) -> None:
         #: By e-mail address, then by fingerprint.
         self.keys: dict[str, dict[str, Json]] = {}
