@@ -92,16 +92,19 @@ class Compute:
         template = self.do("POST", templates, {"name": name, "properties": properties(**vm)})
         workload = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": topology}
         policy = self.do("POST", POLICIES, {"name": name, "workloadPolicy": workload})
+        self.insert_group(template["targetLink"], policy["targetLink"], name, group)
+
+    def insert_group(self, template, policy, name="tpu", fields=None):
         body = {
             "name": name,
             "baseInstanceName": name,
-            "instanceTemplate": template["targetLink"],
+            "instanceTemplate": template,
             "targetSize": 2,
             "targetSizePolicy": {"mode": "BULK"},
             "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
-            "resourcePolicies": {"workloadPolicy": policy["targetLink"]},
+            "resourcePolicies": {"workloadPolicy": policy},
         }
-        self.do("POST", GROUPS, body | (group or {}))
+        self.do("POST", GROUPS, body | (fields or {}))
 
     def slice(self, name="tpu", **fields):
         """Make a slice, and return its VMs in the order of the listing."""

@@ -2,10 +2,16 @@
 
 import pytest
 
+from tests.emulator.compute import POLICIES, TEMPLATES
 from tests.emulator.helpers import ZONE
 from tests.support.programs import require
 
 IN_ZONE = f"--zone={ZONE}"
+TPU7X = (
+    "--machine-type=tpu7x-standard-4t --maintenance-policy=TERMINATE "
+    "--image-project=ubuntu-os-accelerator-images --image-family=ubuntu-accel-2404-amd64-tpu-tpu7x"
+)
+SPOT = "--provisioning-model=SPOT --instance-termination-action=STOP"
 
 
 @pytest.fixture
@@ -61,3 +67,25 @@ def test_addresses_and_firewall_rules_are_managed(gcloud, cloud):
     gcloud("addresses delete tpu-old --region=us-east5")
     assert [call["status"] for call in cloud.control.calls("DeleteAddress")] == ["OK"]
     assert "tcp:22" in gcloud("firewall-rules create ssh --allow=tcp:22 --source-ranges=10.0.0.0/8")
+
+
+def test_a_spot_tpu_vm_is_created_and_stopped(gcloud, cloud):
+    gcloud(f"instances create vm {TPU7X} {SPOT}", IN_ZONE)
+    (vm,) = cloud.control.state()["instances"]
+    assert (vm["accelerator"], vm["state"]) == ("tpu7x-8", "RUNNING")
+    gcloud("instances stop vm", IN_ZONE)
+    assert cloud.control.state()["instances"][0]["state"] == "TERMINATED"
+
+
+def test_a_slice_is_made_from_a_template_and_a_policy_listed_and_deleted(gcloud, gce, cloud):
+    gcloud(f"instance-templates create tpu --instance-template-region=us-east5 {TPU7X} {SPOT}")
+    policy = "workload-policy tpu --type=HIGH_THROUGHPUT --accelerator-topology=2x2x2"
+    gcloud(f"resource-policies create {policy} --region=us-east5")
+    gce.insert_group(f"{TEMPLATES}/tpu", f"{POLICIES}/tpu")  # gcloud has bulk mode only in alpha.
+    gce.reach("ACTIVE", "RUNNING")
+    listing = gcloud("instance-groups managed list-instances tpu", IN_ZONE)
+    assert listing.count("RUNNING") == 2
+    refusal = gcloud("instance-templates delete tpu --region=us-east5", status=1)
+    assert "already being used by" in refusal
+    gcloud("instance-groups managed delete tpu", IN_ZONE)
+    assert not cloud.control.state()["instances"]

@@ -91,14 +91,18 @@ def _problems(schemas, schema, value, where, reply):
         for index, item in enumerate(value):
             yield from _problems(schemas, schema["items"], item, f"{where}[{index}]", reply)
     elif kind == "object":
-        for key, item in value.items():
-            field = schema.get("properties", {}).get(key, schema.get("additionalProperties"))
-            if field is None:
-                yield f"{where}.{key} is unknown"
-            elif not reply and _is_output_only(field):
-                yield f"{where}.{key} is output only"
-            else:
-                yield from _problems(schemas, field, item, f"{where}.{key}", reply)
+        yield from _field_problems(schemas, schema, value, where, reply)
+
+
+def _field_problems(schemas, schema, value, where, reply):
+    for key, item in value.items():
+        field = schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+        if field is None:
+            yield f"{where}.{key} is unknown"
+        elif not reply and _is_output_only(field):
+            yield f"{where}.{key} is output only"
+        else:
+            yield from _problems(schemas, field, item, f"{where}.{key}", reply)
 
 
 def _is_output_only(field):

@@ -48,6 +48,7 @@ ROUTES: dict[str, Route] = {
     "GetProject": ("GET", "", "_get_project"),
     "SetCommonInstanceMetadata": ("POST", "/setCommonInstanceMetadata", "_set_project_metadata"),
     "GetZone": ("GET", IN_ZONE, "_get_zone"),
+    "GetImage": ("GET", "/global/images/(family/)?[^/]+", "_get_image"),
     **_collection("Instance", "Instances", IN_ZONE, "_insert_instance"),
     "StopInstance": ("POST", f"{INSTANCE}/stop", "_stop"),
     "StartInstance": ("POST", f"{INSTANCE}/start", "_start"),
@@ -60,6 +61,8 @@ ROUTES: dict[str, Route] = {
     "ResizeInstanceGroupManager": ("POST", f"{GROUP}/resize", "_resize"),
     "ListManagedInstances": ("POST", f"{GROUP}/listManagedInstances", "_list_members"),
     "ListInstanceGroupManagerErrors": ("GET", f"{GROUP}/listErrors", "_list_errors"),
+    # Always empty. gcloud reads it before it deletes or lists a group.
+    "ListAutoscalers": ("GET", f"({IN_ZONE}|/aggregated)/autoscalers", "_list"),
     **_collection("Disk", "Disks", IN_ZONE, "_insert_disk"),
     **_collection("Address", "Addresses", IN_REGION_OR_GLOBAL, "_insert_address"),
     **_collection("Firewall", "Firewalls", "/global", "_insert_firewall"),
@@ -137,6 +140,11 @@ class ComputeApi:
             "region": f"{url}projects/{request.project}/regions/{request.place.region}",
             "selfLink": url + request.path,
         }
+
+    def _get_image(self, request: Request) -> Json:
+        name = request.path.rpartition("/")[2]
+        link = f"{self._store.url}projects/{request.project}/global/images/{name}"
+        return {"kind": "compute#image", "name": name, "status": "READY", "selfLink": link}
 
     def _insert_instance(self, request: Request) -> ComputeOperation:
         instance = Instance(self._store, request.place, request.body)

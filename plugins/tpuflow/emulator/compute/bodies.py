@@ -152,7 +152,7 @@ class NewGroup(Named):
         Field(pattern=r"^[a-z]([-a-z0-9]{0,57}|[-a-z0-9]{0,51}-#{1,10}(\[[0-9]{1,10}\])?)$"),
     ] = ""
     instance_template: str
-    target_size: Annotated[int, Field(ge=0)]
+    target_size: Annotated[int, Field(ge=0, le=1000)]
     target_size_policy: SizePolicy = SizePolicy()
     instance_lifecycle_policy: LifecyclePolicy = LifecyclePolicy()
     resource_policies: GroupPolicies = GroupPolicies()

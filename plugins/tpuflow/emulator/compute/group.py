@@ -93,6 +93,8 @@ class InstanceGroup(Resource):
         self._tasks.start(self._repair(seconds))
 
     def fail(self) -> None:
+        if not self._topology:
+            raise BadControl(f"{self.id} is not a slice: it has no accelerator topology")
         self._require_active()
         self.state, self._failure = "FAILED", "A link between the slice's chips has failed."
 

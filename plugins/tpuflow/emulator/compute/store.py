@@ -89,7 +89,7 @@ class Resource:
             "project": self.project,
             "zone": self._scope[1] if self._scope[0] == "zones" else None,
             "state": self.state,
-            "labels": self.fields.get("labels", {}),
+            "labels": self.fields.get("properties", self.fields).get("labels", {}),
             "description": self.fields.get("description", ""),
             "users": self.users(),
         }
