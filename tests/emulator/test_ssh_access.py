@@ -8,7 +8,7 @@ import asyncssh
 import pytest
 
 from tests.emulator.helpers import PUBLIC_KEY, until
-from tpuflow.emulator.workers.sshd import Gate
+from tpuflow.emulator.workers.sshd import SshServer
 
 
 def expiring(time):
@@ -108,4 +108,4 @@ async def test_a_worker_serves_as_a_jump_host(cloud):
 )
 def test_forwarding_is_allowed_to_loopback_only(host, allowed):
     # Asked of the server's object directly, so that no connection is attempted if it is wrong.
-    assert Gate(lambda *_: True).connection_requested(host, 22, "", 0) == allowed
+    assert SshServer(lambda *_: True).connection_requested(host, 22, "", 0) == allowed

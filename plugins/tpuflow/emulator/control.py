@@ -12,11 +12,11 @@ from tpuflow.emulator.compute.api import ROUTES
 from tpuflow.emulator.compute.group import InstanceGroup
 from tpuflow.emulator.compute.instance import Instance
 from tpuflow.emulator.compute.store import ComputeStore, Resource
-from tpuflow.emulator.errors import ApiError, BadControl, Code
-from tpuflow.emulator.faults import Delay, Failure, Lateness, Quota, Stockout
+from tpuflow.emulator.errors import ApiError, Code, ControlError
+from tpuflow.emulator.faults import BootDelays, Delay, Failure, Quota, Stockout
+from tpuflow.emulator.location import ZONE, project_number
 from tpuflow.emulator.options import Api, HeldState, Json, PreemptionShape, SshMode, StockoutMode
 from tpuflow.emulator.os_login import OS_LOGIN_CALLS
-from tpuflow.emulator.place import ZONE, project_number
 from tpuflow.emulator.tpu.api import METHODS
 from tpuflow.emulator.tpu.node import Node
 from tpuflow.emulator.tpu.queued import QueuedResource
@@ -36,7 +36,7 @@ SLOW_STOCKOUT_OPERATIONS = 5
 
 def _check_zone(zone: str) -> str:
     if not re.fullmatch(ZONE, zone):
-        raise BadControl(f"{zone!r} is not a zone such as us-east5-b")
+        raise ControlError(f"{zone!r} is not a zone such as us-east5-b")
     return zone
 
 
@@ -61,10 +61,10 @@ class Controller:
             except ValidationError as error:
                 problems = (f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
                 raise ApiError(Code.INVALID_ARGUMENT, "; ".join(problems)) from error
-            except BadControl as error:
+            except ControlError as error:
                 raise ApiError(Code.INVALID_ARGUMENT, str(error)) from error
-            self._faults.announce()
-            await self._cloud.host.settle()
+            self._faults.notify_waiters()
+            await self._cloud.host.wait_for_cleanup()
             return web.json_response(result)
 
         return web.post(f"/control/{name}", handle)
@@ -84,7 +84,7 @@ class Controller:
     def fail_slice(self, name: str) -> None:
         found = self._slice_of(name)
         if not isinstance(found, InstanceGroup):
-            raise BadControl(f"{name} is not a slice on Compute Engine")
+            raise ControlError(f"{name} is not a slice on Compute Engine")
         found.fail()
 
     def fast_forward(self, seconds: Seconds) -> None:
@@ -98,12 +98,12 @@ class Controller:
     def ssh(self, name: str, mode: SshMode, worker: Count | None = None) -> None:
         workers = [each for node in self._nodes(name) for each in node.workers]
         if worker is not None and worker >= len(workers):
-            raise BadControl(f"{name} has no worker {worker}: it has {len(workers)}, from 0")
+            raise ControlError(f"{name} has no worker {worker}: it has {len(workers)}, from 0")
         for each in workers if worker is None else [workers[worker]]:
             each.set_ssh_mode(mode)
 
     def late(self, sshd: Seconds = 0, keys: Seconds = 0, startup: Seconds = 0) -> None:
-        self._faults.lateness = Lateness(sshd, keys, startup)
+        self._faults.boot_delays = BootDelays(sshd, keys, startup)
 
     def stockout(
         self,
@@ -237,11 +237,11 @@ class Controller:
         for resources in (machines, requests):
             found = [each for each in resources if name in (each.id, each.name)]
             if len(found) > 1:
-                raise BadControl(f"{name} could be {' or '.join(each.name for each in found)}")
+                raise ControlError(f"{name} could be {' or '.join(each.name for each in found)}")
             if found:
                 return found[0]
         known = sorted({each.id for each in machines} | {each.id for each in requests})
-        raise BadControl(f"Nothing is named {name}. There is: {', '.join(known) or 'nothing'}")
+        raise ControlError(f"Nothing is named {name}. There is: {', '.join(known) or 'nothing'}")
 
     def _nodes(self, name: str, needed: bool = True) -> Sequence[Node | Instance]:
         found = self._find(name)
@@ -249,13 +249,13 @@ class Controller:
             return [found]
         nodes = found.nodes if isinstance(found, QueuedResource) else found.instances
         if needed and not nodes:
-            raise BadControl(f"{name} is {found.state} and has no node")
+            raise ControlError(f"{name} is {found.state} and has no node")
         return nodes
 
 
 def _known(pattern: str) -> str:
     if not any(fnmatchcase(method, pattern) for method in CALLS):
-        raise BadControl(f"No method matches {pattern!r}. There is: {', '.join(CALLS)}")
+        raise ControlError(f"No method matches {pattern!r}. There is: {', '.join(CALLS)}")
     return pattern
 
 

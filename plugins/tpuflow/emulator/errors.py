@@ -28,7 +28,7 @@ class Code(IntEnum):
         for code, status in HTTP_STATUS.items():
             if text in (code.name, str(code.value), str(status)):
                 return code
-        raise BadControl(f"Unknown error code {value!r}: use one of {', '.join(cls.__members__)}")
+        raise ControlError(f"Unknown error code {value!r}: use one of {', '.join(cls.__members__)}")
 
 
 # Where codes share a status, the first is what that status stands for.
@@ -50,7 +50,7 @@ HTTP_STATUS = {
 }
 
 
-class BadControl(Exception):
+class ControlError(Exception):
     """A control command that cannot be carried out."""
 
 

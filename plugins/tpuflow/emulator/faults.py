@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from tpuflow.emulator.errors import ApiError, ServiceDisabled
+from tpuflow.emulator.location import project_number
 from tpuflow.emulator.options import Api, Json, StockoutMode
-from tpuflow.emulator.place import project_number
 
 CALLS_KEPT = 200_000
 REQUESTS_KEPT = 1000
@@ -51,7 +51,7 @@ class Quota:
 
 
 @dataclass(frozen=True)
-class Lateness:
+class BootDelays:
     """Seconds by which parts of a worker come up after the API calls it ready."""
 
     sshd: float = 0
@@ -81,11 +81,11 @@ class Faults:
         self.unreachable: set[str] = set()
         self.stale_listings: dict[str, Json] | None = None
         self.failing_deletes = 0
-        self.lateness = Lateness()
+        self.boot_delays = BootDelays()
         self._random = random.Random(self._seed)
-        self.announce()
+        self.notify_waiters()
 
-    def announce(self) -> None:
+    def notify_waiters(self) -> None:
         """Wake whatever waits for a fault to end."""
         self._changed.set()
         self._changed = asyncio.Event()
@@ -122,7 +122,7 @@ class Faults:
         entry: Json = {"method": method, "resource": resource, "time": time.time(), "status": None}
         self.calls.append(entry)
         try:
-            reply = await self._disturbed(method, effect)
+            reply = await self._with_faults(method, effect)
         except ApiError as error:
             entry["status"] = error.code.name
             raise
@@ -132,7 +132,7 @@ class Faults:
         entry["status"] = "OK"
         return reply
 
-    async def _disturbed(self, method: str, effect: Callable[[], Awaitable[Json]]) -> Json:
+    async def _with_faults(self, method: str, effect: Callable[[], Awaitable[Json]]) -> Json:
         if delay := self._take(self.delays, method):
             healed = self.until(lambda: not any(rule is delay for rule in self.delays))
             with suppress(TimeoutError):

@@ -20,8 +20,8 @@ from tpuflow.emulator.compute.operations import ComputeOperation, new_id
 from tpuflow.emulator.compute.request import PREFIX, Request
 from tpuflow.emulator.compute.store import ComputeStore, Resource, not_found
 from tpuflow.emulator.errors import ApiError, Code
+from tpuflow.emulator.location import REGION, ZONE, project_number
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import REGION, ZONE, project_number
 
 IN_ZONE = f"/zones/{ZONE}"
 IN_REGION = f"/regions/{REGION}"
@@ -135,9 +135,9 @@ class ComputeApi:
         url = self._store.url
         return {
             "kind": "compute#zone",
-            "name": request.place.zone,
+            "name": request.location.zone,
             "status": "UP",
-            "region": f"{url}projects/{request.project}/regions/{request.place.region}",
+            "region": f"{url}projects/{request.project}/regions/{request.location.region}",
             "selfLink": url + request.path,
         }
 
@@ -147,8 +147,8 @@ class ComputeApi:
         return {"kind": "compute#image", "name": name, "status": "READY", "selfLink": link}
 
     def _insert_instance(self, request: Request) -> ComputeOperation:
-        instance = Instance(self._store, request.place, request.body)
-        rules.check_instance(instance.spec, request.place.zone)
+        instance = Instance(self._store, request.location, request.body)
+        rules.check_instance(instance.spec, request.location.zone)
         return instance.insert()
 
     def _stop(self, request: Request) -> ComputeOperation:
@@ -190,7 +190,7 @@ class ComputeApi:
         return Resource(self._store, request.inserted, request.body).insert_slowly()
 
     def _insert_group(self, request: Request) -> ComputeOperation:
-        return InstanceGroup(self._store, request.place, request.body).insert()
+        return InstanceGroup(self._store, request.location, request.body).insert()
 
     def _resize(self, request: Request) -> ComputeOperation:
         size = request.query.get("size", "")

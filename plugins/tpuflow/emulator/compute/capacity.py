@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tpuflow.emulator.cloud import Cloud
 from tpuflow.emulator.compute.errors import OperationError
 from tpuflow.emulator.compute.machines import TpuMachine
-from tpuflow.emulator.place import Place
+from tpuflow.emulator.location import Location
 
 STOCKOUT = "ZONE_RESOURCE_POOL_EXHAUSTED"
 QUOTA_EXCEEDED = "QUOTA_EXCEEDED"
@@ -16,7 +16,7 @@ QUOTA_EXCEEDED = "QUOTA_EXCEEDED"
 class Demand:
     """What one VM takes."""
 
-    place: Place
+    location: Location
     machine: TpuMachine | None
     provisioning_model: str
     addresses: int
@@ -27,7 +27,7 @@ class Demand:
         prefix = "PREEMPTIBLE_" if self.provisioning_model in ("SPOT", "FLEX_START") else ""
         family = self.machine.quota_family if self.machine else ""
         metric = "TPU_V5P" if family == "CT5P" else "TPUS_PER_TPU_FAMILY"
-        return prefix + metric, family, self.place.project, self.place.region
+        return prefix + metric, family, self.location.project, self.location.region
 
 
 class Capacity:
@@ -37,38 +37,38 @@ class Capacity:
 
     def release(self, name: str) -> None:
         if self.allocated.pop(name, None):
-            self._cloud.faults.announce()  # Another request may wait for this quota.
+            self._cloud.faults.notify_waiters()  # Another request may wait for this quota.
 
     def errors(self, demand: Demand, count: int = 1) -> list[OperationError]:
         """Why `count` such VMs cannot be made now."""
         return [*self._stockout(demand), *self._over_quota(demand, count)]
 
     def _stockout(self, demand: Demand) -> Iterator[OperationError]:
-        place = demand.place
-        mode = self._cloud.faults.stockout("compute", place.zone).mode
+        location = demand.location
+        mode = self._cloud.faults.stockout("compute", location.zone).mode
         if mode == "reservation" and demand.provisioning_model == "RESERVATION_BOUND":
             yield OperationError(404, "RESOURCE_NOT_FOUND", "Specified reservation does not exist.")
         elif mode != "off":
             reason = (
-                f"The zone 'projects/{place.project}/zones/{place.zone}' does not have enough "
-                "resources available to fulfill the request.  Try a different zone, or try again "
-                "later."
+                f"The zone 'projects/{location.project}/zones/{location.zone}' does not have "
+                "enough resources available to fulfill the request.  Try a different zone, or try "
+                "again later."
             )
             yield OperationError(503, STOCKOUT, reason)
 
     def _over_quota(self, demand: Demand, count: int) -> Iterator[OperationError]:
-        quota = self._cloud.faults.quota(demand.place.zone)
+        quota = self._cloud.faults.quota(demand.location.zone)
         if demand.machine and quota.cores is not None:
             alike = [each for each in self.allocated.values() if each.quota == demand.quota]
             used = sum(each.machine.cores for each in alike if each.machine)
             if used + count * demand.machine.cores > quota.cores:
-                yield _exceeded(demand.quota[0], quota.cores, demand.place)
+                yield _exceeded(demand.quota[0], quota.cores, demand.location)
         if demand.addresses and quota.addresses is not None:
-            used = self._cloud.addresses_in_use(demand.place)
+            used = self._cloud.addresses_in_use(demand.location)
             if used + count * demand.addresses > quota.addresses:
-                yield _exceeded("IN_USE_ADDRESSES", quota.addresses, demand.place)
+                yield _exceeded("IN_USE_ADDRESSES", quota.addresses, demand.location)
 
 
-def _exceeded(metric: str, limit: int, place: Place) -> OperationError:
-    reason = f"Quota '{metric}' exceeded.  Limit: {limit}.0 in region {place.region}."
+def _exceeded(metric: str, limit: int, location: Location) -> OperationError:
+    reason = f"Quota '{metric}' exceeded.  Limit: {limit}.0 in region {location.region}."
     return OperationError(403, QUOTA_EXCEEDED, reason)

@@ -2,18 +2,18 @@
 
 from tpuflow.emulator.compute.bodies import AttachedDisk, NewInstance
 from tpuflow.emulator.compute.store import ComputeStore, Resource, full_name
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import Place
 
 BOOT_GB = 10
 DATA_GB = 500
 
 
 class Disks:
-    def __init__(self, store: ComputeStore, place: Place, vm: NewInstance) -> None:
+    def __init__(self, store: ComputeStore, location: Location, vm: NewInstance) -> None:
         self._store = store
-        self._place = place
-        self._zone = f"projects/{place.project}/zones/{place.zone}"
+        self._location = location
+        self._zone = f"projects/{location.project}/zones/{location.zone}"
         is_tpu7x = vm.machine_name.startswith("tpu7x")
         self._default_type = "hyperdisk-balanced" if is_tpu7x else "pd-balanced"
         self.attached = {self._name(vm, n, disk): disk for n, disk in enumerate(vm.disks)}
@@ -53,7 +53,7 @@ class Disks:
 
     def _name(self, vm: NewInstance, index: int, disk: AttachedDisk) -> str:
         if "/" in disk.source:
-            return full_name(disk.source, self._place.project)
+            return full_name(disk.source, self._location.project)
         default = f"{vm.name}-{index}" if index else vm.name
         return f"{self._zone}/disks/{disk.source or disk.initialize_params.disk_name or default}"
 

@@ -14,20 +14,20 @@ from tpuflow.emulator.compute.errors import OperationError, invalid, not_ready
 from tpuflow.emulator.compute.instance import PREEMPTIBLE_STATES, Instance
 from tpuflow.emulator.compute.operations import ComputeOperation
 from tpuflow.emulator.compute.store import ComputeStore, Resource, full_name
-from tpuflow.emulator.errors import BadControl
+from tpuflow.emulator.errors import ControlError
+from tpuflow.emulator.location import Location, timestamp
 from tpuflow.emulator.options import Json, PreemptionShape
-from tpuflow.emulator.place import Place, timestamp
 
 # These states are the emulator's own. The others are also those of the slice in the API.
 EMPTY, WAITING = "EMPTY", "WAITING_FOR_RESOURCES"
 
 
 class InstanceGroup(Resource):
-    def __init__(self, store: ComputeStore, place: Place, body: Json) -> None:
+    def __init__(self, store: ComputeStore, location: Location, body: Json) -> None:
         self._spec = read(NewGroup, body)
-        zone = f"projects/{place.project}/zones/{place.zone}"
+        zone = f"projects/{location.project}/zones/{location.zone}"
         super().__init__(store, f"{zone}/instanceGroupManagers/{self._spec.name}", body)
-        self.place = place
+        self.location = location
         self.state = EMPTY
         self._template = self._linked("instanceTemplate", self._spec.instance_template)
         self._properties = read(VmProperties, self._template.fields["properties"])
@@ -79,7 +79,7 @@ class InstanceGroup(Resource):
     def preempt(self, shape: PreemptionShape, delay: float) -> None:
         running = [each for each in self.instances if each.state in PREEMPTIBLE_STATES]
         if not running:
-            raise BadControl(f"{self.id} is {self.state}: it has no TPU to preempt")
+            raise ControlError(f"{self.id} is {self.state}: it has no TPU to preempt")
         self._interrupt()
         for instance in running:
             instance.preempt(shape, delay)
@@ -94,12 +94,12 @@ class InstanceGroup(Resource):
 
     def fail(self) -> None:
         if not self._topology:
-            raise BadControl(f"{self.id} is not a slice: it has no accelerator topology")
+            raise ControlError(f"{self.id} is not a slice: it has no accelerator topology")
         self._require_active()
         self.state, self._failure = "FAILED", "A link between the slice's chips has failed."
 
-    def vanish(self) -> None:
-        super().vanish()
+    def remove(self) -> None:
+        super().remove()
         self._empty()
 
     def render(self) -> Json:
@@ -150,7 +150,7 @@ class InstanceGroup(Resource):
     def _linked(self, field: str, link: str) -> Resource:
         name = full_name(link, self.project)
         collection = "instanceTemplates" if field == "instanceTemplate" else "resourcePolicies"
-        scope = f"(global|regions/{self.place.region})"
+        scope = f"(global|regions/{self.location.region})"
         if not re.fullmatch(f"projects/[^/]+/{scope}/{collection}/[^/]+", name):
             raise invalid(field, f"'{link}'. The URL is malformed, or in another region.")
         resource = self.store.find(Resource, name)
@@ -159,7 +159,7 @@ class InstanceGroup(Resource):
 
     def _require_active(self) -> None:
         if self.state != "ACTIVE" or not all(each.worker.is_on for each in self._members):
-            raise BadControl(f"{self.id} is not running: it is {self.state}")
+            raise ControlError(f"{self.id} is not running: it is {self.state}")
 
     def _action(self, member: Instance) -> str:
         if self.state == "DEACTIVATING":
@@ -203,15 +203,16 @@ class InstanceGroup(Resource):
         self._tasks.start(self._provision())
 
     def _make_member(self, name: str) -> Instance:
-        creator = self.name.replace(f"/{self.project}/", f"/{self.place.number}/", 1)
+        creator = self.name.replace(f"/{self.project}/", f"/{self.location.number}/", 1)
         added = {"created-by": creator, "instance-template": self._template.name}
         metadata = self._properties.metadata.as_dict() | added
+        zone = self.location.zone
         body = self._template.fields["properties"] | {
             "name": name,
-            "machineType": f"zones/{self.place.zone}/machineTypes/{self._properties.machine_name}",
+            "machineType": f"zones/{zone}/machineTypes/{self._properties.machine_name}",
             "metadata": {"items": [{"key": key, "value": text} for key, text in metadata.items()]},
         }
-        return Instance(self.store, self.place, body, group=self.name)
+        return Instance(self.store, self.location, body, group=self.name)
 
     def _shrink(self, verb: str) -> ComputeOperation:
         self._interrupt()
@@ -224,7 +225,7 @@ class InstanceGroup(Resource):
 
     def _empty(self) -> None:
         for instance in self.instances:
-            instance.vanish()
+            instance.remove()
         self.state, self._members = EMPTY, []
 
     def _can_start(self) -> bool:
@@ -241,13 +242,13 @@ class InstanceGroup(Resource):
         return not errors
 
     async def _provision(self) -> None:
-        await self.cloud.pass_time(WAITING, BRIEFLY)
+        await self.cloud.stay_in_state(WAITING, BRIEFLY)
         await self.cloud.faults.until(self._can_start)
         self.state = "INCOMPLETE"
         for member in self._members:
-            member.appear()
+            member.register()
             member.allocate()
-        await self.cloud.pass_time("PROVISIONING")
+        await self.cloud.stay_in_state("PROVISIONING")
         for member in self._members:
             member.boot()
         self._tasks.start(self._empty_at_time_limit())
@@ -255,7 +256,7 @@ class InstanceGroup(Resource):
         await self._activate()
 
     async def _activate(self) -> None:
-        await self.cloud.pass_time("ACTIVATING", 0.5)
+        await self.cloud.stay_in_state("ACTIVATING", 0.5)
         self.state = "ACTIVE"
 
     async def _empty_at_time_limit(self) -> None:
@@ -268,7 +269,7 @@ class InstanceGroup(Resource):
 
     async def _repair(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        await self.cloud.pass_time("UNHEALTHY_MAINTENANCE", 0)
+        await self.cloud.stay_in_state("UNHEALTHY_MAINTENANCE", 0)
         for instance in self.instances:
             instance.end_repair()
         await self._activate()
@@ -279,10 +280,10 @@ class InstanceGroup(Resource):
         self.state, self._failure = "FAILED", "The slice's VMs were terminated."
 
     async def _remove_members(self, operation: ComputeOperation) -> None:
-        await self.cloud.pass_time("DELETING")
+        await self.cloud.stay_in_state("DELETING")
         operation.succeed()
         if self._is_deleted:
-            self.vanish()
+            self.remove()
         else:
             self._empty()
 

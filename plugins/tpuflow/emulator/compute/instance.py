@@ -12,33 +12,35 @@ from tpuflow.emulator.compute.errors import OperationError, not_ready, stale_fin
 from tpuflow.emulator.compute.machines import tpu_machine
 from tpuflow.emulator.compute.operations import ComputeOperation
 from tpuflow.emulator.compute.store import ComputeStore, Resource
-from tpuflow.emulator.errors import HTTP_STATUS, ApiError, BadControl, Code
+from tpuflow.emulator.errors import HTTP_STATUS, ApiError, Code, ControlError
 from tpuflow.emulator.limits import check_labels, check_metadata
+from tpuflow.emulator.location import Location, timestamp
 from tpuflow.emulator.options import Json, PreemptionShape
-from tpuflow.emulator.place import Place, timestamp
 from tpuflow.emulator.workers.worker import Worker
 
 PREEMPTIBLE_STATES = ("PROVISIONING", "RUNNING", "REPAIRING")
 
 
 class Instance(Resource):
-    def __init__(self, store: ComputeStore, place: Place, body: Json, group: str = "") -> None:
+    def __init__(
+        self, store: ComputeStore, location: Location, body: Json, group: str = ""
+    ) -> None:
         """`group` is the full name of the instance group that makes it."""
         self.spec = read(NewInstance, body)
-        name = f"projects/{place.project}/zones/{place.zone}/instances/{self.spec.name}"
+        name = f"projects/{location.project}/zones/{location.zone}/instances/{self.spec.name}"
         super().__init__(store, name, {key: body[key] for key in body if key != "params"})
-        self.place = place
+        self.location = location
         self.group = group
         self.rank = 0
         self.state = "PENDING"
         self.machine = tpu_machine(self.spec.machine_name)
         addresses = int(bool(self.spec.network_interfaces[0].access_configs))
         self.demand = Demand(
-            place, self.machine, self.spec.scheduling.provisioning_model, addresses
+            location, self.machine, self.spec.scheduling.provisioning_model, addresses
         )
-        self.worker = Worker(self.cloud.host, self.id, place.identity())
+        self.worker = Worker(self.cloud.host, self.id, location.identity())
         self.workers = [self.worker]
-        self._disks = Disks(store, place, self.spec)
+        self._disks = Disks(store, location, self.spec)
         self.uses = self._disks.attached
         self._lifetime: Json = {"ready": None}
         self._termination_time: str | None = None
@@ -52,12 +54,14 @@ class Instance(Resource):
         assert self.machine
         self.rank = members.index(self)
         self.worker.peers = {each.id: each.worker.address for each in members}
-        added = self.machine.metadata(topology, list(self.worker.peers), self.rank, self.place.zone)
+        added = self.machine.metadata(
+            topology, list(self.worker.peers), self.rank, self.location.zone
+        )
         self._store_metadata(self._metadata | added)
 
     def insert(self) -> ComputeOperation:
         self._check_names()
-        self.appear()
+        self.register()
         if self.spec.scheduling.provisioning_model != "FLEX_START":
             self.state = "PROVISIONING"
         operation = self._begin("insert")
@@ -111,7 +115,7 @@ class Instance(Resource):
 
     def preempt(self, shape: PreemptionShape, delay: float) -> None:
         if self.state not in PREEMPTIBLE_STATES:
-            raise BadControl(f"{self.id} is already {self.state}")
+            raise ControlError(f"{self.id} is already {self.state}")
         self._interrupt()
         self.worker.power_off(wipe=False)
         self.record("compute.instances.preempted")
@@ -119,7 +123,7 @@ class Instance(Resource):
 
     def maintain(self, seconds: float) -> None:
         if self.state != "RUNNING" or not self.worker.is_on:
-            raise BadControl(f"{self.id} is not running: it is {self.state}")
+            raise ControlError(f"{self.id} is not running: it is {self.state}")
         self.begin_repair()
         self._tasks.start(self._repair(seconds))
 
@@ -135,7 +139,7 @@ class Instance(Resource):
             ]
         return []
 
-    def appear(self) -> None:
+    def register(self) -> None:
         self.store.add(self)
         self._disks.create()
 
@@ -143,7 +147,7 @@ class Instance(Resource):
         self.state = "PROVISIONING"
         self.store.capacity.allocated[self.name] = self.demand
         if self.machine and "created" not in self._lifetime:
-            self._lifetime |= self.place.summary(self.id, self.name) | {"id": self.uid}
+            self._lifetime |= self.location.summary(self.id, self.name) | {"id": self.uid}
             self._lifetime |= {"labels": self.spec.labels, "created": time.time(), "deleted": None}
             self.cloud.history.append(self._lifetime)
 
@@ -169,8 +173,8 @@ class Instance(Resource):
         self.worker.power_off(wipe=False)
         self.state = "STOPPING"
 
-    def vanish(self) -> None:
-        super().vanish()
+    def remove(self) -> None:
+        super().remove()
         self.worker.power_off(wipe=True)
         self._disks.delete(never_used=not self._lifetime["ready"])
         self.store.capacity.release(self.name)
@@ -283,13 +287,13 @@ class Instance(Resource):
             return
         operation.fail(error)
         if operation.verb == "insert":
-            self.vanish()
+            self.remove()
         else:
             self._become_terminated()
 
     async def _try_once(self) -> OperationError | None:
-        await self.cloud.pass_time("PROVISIONING")
-        stockout = self.cloud.faults.stockout("compute", self.place.zone)
+        await self.cloud.stay_in_state("PROVISIONING")
+        stockout = self.cloud.faults.stockout("compute", self.location.zone)
         if stockout.mode == "slow":
             await asyncio.sleep(stockout.seconds)
         return self._try_to_allocate()
@@ -297,15 +301,15 @@ class Instance(Resource):
     async def _queue(self) -> OperationError | None:
         limit = self.spec.params.request_valid_for_duration
         await self.cloud.faults.wait(limit.seconds if limit else 0, unless=self._has_answer)
-        await self.cloud.pass_time("WAITING_FOR_RESOURCES", BRIEFLY)
+        await self.cloud.stay_in_state("WAITING_FOR_RESOURCES", BRIEFLY)
         if error := self._try_to_allocate():
             return error
-        await self.cloud.pass_time("PROVISIONING")
+        await self.cloud.stay_in_state("PROVISIONING")
         return None
 
     def _has_answer(self) -> bool:
         """Flex-start waits for quota too, and says nothing of it."""
-        mode = self.cloud.faults.stockout("compute", self.place.zone).mode
+        mode = self.cloud.faults.stockout("compute", self.location.zone).mode
         codes = [error.code for error in self.store.capacity.errors(self.demand)]
         return mode != "wait" and QUOTA_EXCEEDED not in codes
 
@@ -316,18 +320,18 @@ class Instance(Resource):
         return None
 
     async def _delete(self, operation: ComputeOperation) -> None:
-        await self.cloud.pass_time("DELETING")
+        await self.cloud.stay_in_state("DELETING")
         operation.succeed()
-        self.vanish()
+        self.remove()
 
     async def _stop(self, operation: ComputeOperation) -> None:
-        await self.cloud.pass_time("STOPPING")
+        await self.cloud.stay_in_state("STOPPING")
         self._become_terminated()
         operation.succeed()
 
     async def _repair(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        await self.cloud.pass_time("UNHEALTHY_MAINTENANCE", 0)
+        await self.cloud.stay_in_state("UNHEALTHY_MAINTENANCE", 0)
         self.end_repair()
 
     async def _expire_after(self, seconds: float) -> None:
@@ -340,8 +344,8 @@ class Instance(Resource):
         if delay:
             await asyncio.sleep(delay)
         self.state = "STOPPING"
-        await self.cloud.pass_time(held_as, 0.5)
+        await self.cloud.stay_in_state(held_as, 0.5)
         if delete:
-            self.vanish()
+            self.remove()
         else:
             self._become_terminated()

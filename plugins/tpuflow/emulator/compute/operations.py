@@ -6,8 +6,8 @@ import uuid
 from contextlib import suppress
 
 from tpuflow.emulator.compute.errors import OperationError
+from tpuflow.emulator.location import timestamp
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import timestamp
 
 WAIT_SECONDS = 120
 

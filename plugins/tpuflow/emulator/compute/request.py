@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import Place
 
 PREFIX = "/compute/v1/"
 
@@ -21,8 +21,8 @@ class Request:
         return self.path.split("/")[1]
 
     @property
-    def place(self) -> Place:
-        return Place(self.project, self.path.split("/")[3])
+    def location(self) -> Location:
+        return Location(self.project, self.path.split("/")[3])
 
     @property
     def parent(self) -> str:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection
 from typing import TypeVar
 
-from tpuflow.emulator.activity import Activity
 from tpuflow.emulator.cloud import BRIEFLY, Cloud
 from tpuflow.emulator.compute.capacity import Capacity
 from tpuflow.emulator.compute.errors import OperationError, in_use, not_ready
 from tpuflow.emulator.compute.operations import ComputeOperation, new_id, scope_fields
 from tpuflow.emulator.errors import ApiError, Code
+from tpuflow.emulator.location import Location, timestamp
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import Place, timestamp
+from tpuflow.emulator.tasks import TaskSet
 
 KINDS = {"addresses": "address", "resourcePolicies": "resourcePolicy"}
 
@@ -34,7 +34,7 @@ class Resource:
             "creationTimestamp": timestamp(),
             **scope_fields(store.url, name),
         }
-        self._tasks = Activity()
+        self._tasks = TaskSet()
         self._operation: ComputeOperation | None = None
 
     @property
@@ -60,17 +60,17 @@ class Resource:
         self.check_ready()
         if users := self.fields.get("users") or self.users():
             raise in_use(re.sub("([A-Z])", r"_\1", self.kind).lower(), self.name, users[0])
-        self.vanish()
+        self.remove()
         return self.record("delete")
 
     def check_ready(self) -> None:
         if self.state != "READY":
             raise not_ready(self.name)
 
-    def vanish(self) -> None:
+    def remove(self) -> None:
         self._interrupt()
         del self.store.resources[self.name]
-        self.cloud.faults.announce()  # A group may wait for this name.
+        self.cloud.faults.notify_waiters()  # A group may wait for this name.
 
     def record(self, verb: str) -> ComputeOperation:
         """Log an operation that has already succeeded."""
@@ -106,7 +106,7 @@ class Resource:
             self._operation.fail(OperationError(400, "RESOURCE_NOT_READY", reason))
 
     async def _become_ready(self, operation: ComputeOperation) -> None:
-        await self.cloud.pass_time("CREATING", BRIEFLY)
+        await self.cloud.stay_in_state("CREATING", BRIEFLY)
         self.state = "READY"
         operation.succeed()
 
@@ -151,16 +151,16 @@ class ComputeStore:
     def clear(self) -> None:
         for resource in list(self.resources.values()):
             if resource.exists:  # A group takes its VMs with it, and a VM its disks.
-                resource.vanish()
+                resource.remove()
         self.operations.clear()
         self.by_request_id.clear()
 
-    def _addresses_in_use(self, place: Place) -> int:
+    def _addresses_in_use(self, location: Location) -> int:
         """Those of the zone's VMs, and those reserved in its region."""
-        region = f"projects/{place.project}/regions/{place.region}/addresses/"
+        region = f"projects/{location.project}/regions/{location.region}/addresses/"
         reserved = sum(name.startswith(region) for name in self.resources)
         vms = self.capacity.allocated.values()
-        return reserved + sum(each.addresses for each in vms if each.place == place)
+        return reserved + sum(each.addresses for each in vms if each.location == location)
 
 
 def not_found(name: str) -> ApiError:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from tpuflow.emulator.errors import already_exists, bad_request, not_found
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json
 from tpuflow.emulator.pages import page_of
-from tpuflow.emulator.place import Place
 from tpuflow.emulator.tpu import alpha, capacity, rules
 from tpuflow.emulator.tpu.accelerators import ACCELERATORS, RUNTIMES
 from tpuflow.emulator.tpu.node import Node, check_free
@@ -36,12 +36,12 @@ class TpuApi:
         return await self._cloud.faults.call(method, _subject(request), effect)
 
     def create_node(self, request: Json) -> Json:
-        place = self._parent(request)
+        location = self._parent(request)
         node_id = request.get("nodeId") or f"tpu-{uuid.uuid4().hex[:8]}"
         rules.check_id("NodeId", node_id)
-        node = Node(self._store, place, node_id, request.get("node", {}))
+        node = Node(self._store, location, node_id, request.get("node", {}))
         check_free(self._store, [node])
-        capacity.check_call(self._store, place, [node], is_queued=False)
+        capacity.check_call(self._store, location, [node], is_queued=False)
         return node.create().render()
 
     def get_node(self, request: Json) -> Json:
@@ -77,16 +77,16 @@ class TpuApi:
 
     def create_queued_resource(self, request: Json) -> Json:
         def create() -> Operation:
-            place = self._parent(request)
+            location = self._parent(request)
             id_ = request.get("queuedResourceId") or f"qr-{uuid.uuid4().hex[:8]}"
             rules.check_id("QueuedResourceId", id_)
             spec = request.get("queuedResource", {})
             run_seconds = alpha.run_seconds(request.get("alphaFields", {}), spec)
-            queued = QueuedResource(self._store, place, id_, spec, run_seconds)
+            queued = QueuedResource(self._store, location, id_, spec, run_seconds)
             if queued.name in self._store.queued:
                 raise already_exists(queued.name)
             check_free(self._store, queued.slices)
-            capacity.check_call(self._store, place, queued.slices, is_queued=True)
+            capacity.check_call(self._store, location, queued.slices, is_queued=True)
             return queued.create()
 
         return self._once(request, create)
@@ -102,14 +102,14 @@ class TpuApi:
         return self._once(request, lambda: self._find(self._store.queued, request).delete(force))
 
     def get_accelerator_type(self, request: Json) -> Json:
-        return self._find(_accelerator_types(self._place(request)), request)
+        return self._find(_accelerator_types(self._location(request)), request)
 
     def list_accelerator_types(self, request: Json) -> Json:
         types = _accelerator_types(self._parent(request))
         return self._page("acceleratorTypes", types, dict, request)
 
     def get_runtime_version(self, request: Json) -> Json:
-        return self._find(_runtime_versions(self._place(request)), request)
+        return self._find(_runtime_versions(self._location(request)), request)
 
     def list_runtime_versions(self, request: Json) -> Json:
         versions = _runtime_versions(self._parent(request))
@@ -119,28 +119,28 @@ class TpuApi:
         return self._find(self._store.operations, request).render()
 
     def list_operations(self, request: Json) -> Json:
-        prefix = f"{self._place(request).parent}/"
+        prefix = f"{self._location(request).parent}/"
         here = {name: op for name, op in self._store.operations.items() if name.startswith(prefix)}
         return self._page("operations", here, Operation.render, request)
 
-    def _addresses_in_use(self, place: Place) -> int:
+    def _addresses_in_use(self, location: Location) -> int:
         nodes = self._store.nodes.values()
-        return sum(node.external_addresses for node in nodes if node.place == place)
+        return sum(node.external_addresses for node in nodes if node.location == location)
 
-    def _place(self, request: Json) -> Place:
+    def _location(self, request: Json) -> Location:
         return self._cloud.projects.parse(request.get("name", ""))[0]
 
-    def _parent(self, request: Json, any_zone: bool = False) -> Place:
-        place, rest = self._cloud.projects.parse(request.get("parent", ""), any_zone=any_zone)
+    def _parent(self, request: Json, any_zone: bool = False) -> Location:
+        location, rest = self._cloud.projects.parse(request.get("parent", ""), any_zone=any_zone)
         if rest:
             raise bad_request(f"Malformed parent: {request['parent']!r}")
-        return place
+        return location
 
     def _find(self, resources: Mapping[str, T], request: Json) -> T:
-        place, rest = self._cloud.projects.parse(request.get("name", ""))
-        if place.parent + rest not in resources:
-            raise not_found(place.parent + rest)
-        return resources[place.parent + rest]
+        location, rest = self._cloud.projects.parse(request.get("name", ""))
+        if location.parent + rest not in resources:
+            raise not_found(location.parent + rest)
+        return resources[location.parent + rest]
 
     def _once(self, request: Json, act: Callable[[], Operation]) -> Json:
         """A repeated request id gives the first operation again, whatever has happened since."""
@@ -157,15 +157,15 @@ class TpuApi:
     def _list(
         self, collection: str, live: Mapping[str, Node | QueuedResource], request: Json
     ) -> Json:
-        place = self._parent(request, any_zone=True)
+        location = self._parent(request, any_zone=True)
         faults = self._cloud.faults
-        unreachable = sorted(zone for zone in faults.unreachable if place.zone in (zone, "-"))
+        unreachable = sorted(zone for zone in faults.unreachable if location.zone in (zone, "-"))
 
         def shown(name: str) -> bool:
             if "/locations/" not in name:  # Frozen listings hold Compute's resources too.
                 return False
             _, project, _, zone, kind, _ = name.split("/")
-            here = project == place.project and place.zone in (zone, "-")
+            here = project == location.project and location.zone in (zone, "-")
             return here and kind == collection and zone not in unreachable
 
         stale = faults.stale_listings
@@ -203,14 +203,16 @@ def _subject(request: Json) -> str:
     return str(request.get("name") or request.get("parent") or request.get("node", {}).get("name"))
 
 
-def _accelerator_types(place: Place) -> dict[str, Json]:
-    types = {f"{place.parent}/acceleratorTypes/{name}": each for name, each in ACCELERATORS.items()}
+def _accelerator_types(location: Location) -> dict[str, Json]:
+    types = {
+        f"{location.parent}/acceleratorTypes/{name}": each for name, each in ACCELERATORS.items()
+    }
     return {
         name: {"name": name, "type": each.name, "acceleratorConfigs": [each.config]}
         for name, each in types.items()
     }
 
 
-def _runtime_versions(place: Place) -> dict[str, Json]:
-    versions = {f"{place.parent}/runtimeVersions/{version}": version for version in RUNTIMES}
+def _runtime_versions(location: Location) -> dict[str, Json]:
+    versions = {f"{location.parent}/runtimeVersions/{version}": version for version in RUNTIMES}
     return {name: {"name": name, "version": version} for name, version in versions.items()}

@@ -5,9 +5,9 @@ import random
 import time
 from typing import Any, Protocol
 
-from tpuflow.emulator.errors import ApiError, BadControl, Code, already_exists, bad_request
+from tpuflow.emulator.errors import ApiError, Code, ControlError, already_exists, bad_request
+from tpuflow.emulator.location import Location, timestamp
 from tpuflow.emulator.options import Json, PreemptionShape
-from tpuflow.emulator.place import Place, timestamp
 from tpuflow.emulator.tpu import capacity, rules
 from tpuflow.emulator.tpu.operations import Operation
 from tpuflow.emulator.tpu.resource import Resource
@@ -37,15 +37,15 @@ class Node(Resource):
     def __init__(
         self,
         store: "TpuStore[Node, Any]",
-        place: Place,
+        location: Location,
         id_: str,
         spec: Json,
         owner: Owner | None = None,
     ) -> None:
-        super().__init__(store, place, id_)
+        super().__init__(store, location, id_)
         self.spec = {key: value for key, value in spec.items() if key not in OUTPUT_ONLY}
         self.owner = owner
-        self.accelerator = rules.check_node(spec, place)
+        self.accelerator = rules.check_node(spec, location)
         self.uid = random.randrange(2**60, 2**63)
         self.workers: list[Worker] = []
         self._health: Json = {}
@@ -71,10 +71,10 @@ class Node(Resource):
         external = sum(bool(network.get("enableExternalIps")) for network in self.networks)
         return external * self.accelerator.workers
 
-    def appear(self) -> None:
+    def register(self) -> None:
         self.store.nodes[self.name] = self
         self._lifetime = {
-            **self.place.summary(self.id, self.name),
+            **self.location.summary(self.id, self.name),
             "id": str(self.uid),
             "labels": self.spec.get("labels", {}),
             "created": time.time(),
@@ -96,7 +96,7 @@ class Node(Resource):
         for worker in self.workers:
             worker.power_off(wipe)
 
-    def vanish(self) -> None:
+    def remove(self) -> None:
         if self._deletion:
             self._deletion.succeed()
         self.interrupt()
@@ -105,9 +105,9 @@ class Node(Resource):
         self._lifetime["deleted"] = time.time()
 
     def create(self) -> Operation:
-        self.appear()
+        self.register()
         operation = self._begin("create")
-        self._follow(self._create(operation))
+        self._tasks.start(self._create(operation))
         return operation
 
     def delete(self) -> Operation:
@@ -117,7 +117,7 @@ class Node(Resource):
         self._deletion = self._begin("delete")
         if self.owner:
             self.owner.suspend_for_user()
-        self._follow(self._delete())
+        self._tasks.start(self._delete())
         return self._deletion
 
     def begin_deleting(self) -> None:
@@ -133,7 +133,7 @@ class Node(Resource):
         self.power_off(wipe=False)
         self.state = "STOPPING"
         operation = self._begin("stop")
-        self._follow(self._stop(operation))
+        self._tasks.start(self._stop(operation))
         return operation
 
     def start(self) -> Operation:
@@ -142,7 +142,7 @@ class Node(Resource):
             raise bad_request("Spot and preemptible TPUs cannot be restarted")
         self.state = "STARTING"
         operation = self._begin("start")
-        self._follow(self._start(operation))
+        self._tasks.start(self._start(operation))
         return operation
 
     def update(self, changes: Json, paths: list[str]) -> Operation:
@@ -150,21 +150,21 @@ class Node(Resource):
         if self._update and not self._update.done:
             raise ApiError(Code.ABORTED, f"unable to queue the operation on {self.name}")
         spec = self._changed_spec(changes, paths)
-        rules.check_node(spec, self.place)
+        rules.check_node(spec, self.location)
         self._update = self._begin("update")
-        self._follow(self._apply(spec, self._update))
+        self._tasks.start(self._apply(spec, self._update))
         return self._update
 
     def preempt(self, shape: PreemptionShape, delay: float) -> None:
         if self.state in ("PREEMPTED", "DELETING"):
-            raise BadControl(f"{self.id} is already {self.state}")
+            raise ControlError(f"{self.id} is already {self.state}")
         if self.owner:
             self.owner.preempt(shape, delay, only=self)
             return
-        self.lose_power()
-        self._follow(self._show_preemption(shape, delay))
+        self.kill_workers()
+        self._tasks.start(self._report_preemption(shape, delay))
 
-    def lose_power(self) -> None:
+    def kill_workers(self) -> None:
         self.interrupt(bad_request("update is not supported while in state PREEMPTED"))
         self.power_off()
 
@@ -174,10 +174,10 @@ class Node(Resource):
 
     def maintain(self, seconds: float) -> None:
         if self.state != "READY" or not self.workers[0].is_on:
-            raise BadControl(f"{self.id} is not running: it is {self.state}")
+            raise ControlError(f"{self.id} is not running: it is {self.state}")
         self.power_off(wipe=False)
         self._health = {"health": "UNHEALTHY_MAINTENANCE", "healthDescription": _maintenance_note()}
-        self._follow(self._resume_after(seconds))
+        self._tasks.start(self._resume_after(seconds))
 
     def render(self) -> Json:
         node = {
@@ -198,7 +198,9 @@ class Node(Resource):
             defaults = {"network": "default", "subnetwork": "default"}
             node["networkConfig"] = defaults | self.networks[0]
         if self.owner:
-            node["queuedResource"] = f"{self.place.numbered_parent}/queuedResources/{self.owner.id}"
+            node["queuedResource"] = (
+                f"{self.location.numbered_parent}/queuedResources/{self.owner.id}"
+            )
             node["multisliceNode"] = len(self.owner.slices) > 1
         return node
 
@@ -215,49 +217,49 @@ class Node(Resource):
 
     async def _create(self, operation: Operation) -> None:
         try:
-            await capacity.wait_for(self.cloud, self.place)
-            capacity.check(self.store, self.place, [self])
-            await self._pass_time(held_as="PROVISIONING")
-            await capacity.check_slowly(self.cloud, self.place)
+            await capacity.wait_for(self.cloud, self.location)
+            capacity.check(self.store, self.location, [self])
+            await self._stay_in_state(held_as="PROVISIONING")
+            await capacity.check_slowly(self.cloud, self.location)
         except ApiError as error:
             operation.fail(error)
-            self.vanish()
+            self.remove()
         else:
             self.power_on()
             self._succeed(operation)
 
     async def _delete(self) -> None:
-        await self._pass_time()
-        self.vanish()
+        await self._stay_in_state()
+        self.remove()
 
     async def _stop(self, operation: Operation) -> None:
-        await self._pass_time()
+        await self._stay_in_state()
         self.state = "STOPPED"
         self._health.pop("health", None)
         self._succeed(operation)
 
     async def _start(self, operation: Operation) -> None:
-        await self._pass_time()
+        await self._stay_in_state()
         self.power_on()
         self._succeed(operation)
 
     async def _apply(self, spec: Json, operation: Operation) -> None:
-        await self._pass_time(held_as="UPDATING")
+        await self._stay_in_state(held_as="UPDATING")
         self.spec = spec
         self._publish_metadata()
         self._succeed(operation)
 
-    async def _show_preemption(self, shape: PreemptionShape, delay: float) -> None:
+    async def _report_preemption(self, shape: PreemptionShape, delay: float) -> None:
         if delay:
             await asyncio.sleep(delay)
         if shape == "vanish":
-            self.vanish()
+            self.remove()
         else:
             self.mark_preempted()
 
     async def _resume_after(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-        await self._pass_time(0, held_as="UNHEALTHY_MAINTENANCE")
+        await self._stay_in_state(0, held_as="UNHEALTHY_MAINTENANCE")
         self.power_on(new_host_keys=True)
 
     def _require(self, verb: str, *states: str) -> None:
@@ -284,7 +286,7 @@ class Node(Resource):
 
     def _make_workers(self) -> list[Worker]:
         names = (f"t1v-n-{self.uid % 2**32:08x}-w-{n}" for n in range(self.accelerator.workers))
-        workers = [Worker(self.cloud.host, name, self.place.identity()) for name in names]
+        workers = [Worker(self.cloud.host, name, self.location.identity()) for name in names]
         peers = {worker.hostname: worker.address for worker in workers}
         for worker in workers:
             worker.peers = peers
@@ -298,7 +300,7 @@ class Node(Resource):
                 "NODE_ID": self.id,
                 "TOPOLOGY": self.accelerator.topology,
                 "WORKER_ID": number,
-                "ZONE": self.place.zone,
+                "ZONE": self.location.zone,
                 **(self.owner.megascale(self) if self.owner else {}),
             }
             provided = {

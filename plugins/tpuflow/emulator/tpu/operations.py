@@ -3,16 +3,16 @@
 import uuid
 
 from tpuflow.emulator.errors import ApiError
+from tpuflow.emulator.location import Location, timestamp
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import Place, timestamp
 
 TYPES = "type.googleapis.com/google.cloud.tpu.v2."
 EMPTY = {"@type": "type.googleapis.com/google.protobuf.Empty"}
 
 
 class Operation:
-    def __init__(self, place: Place, verb: str, target: str) -> None:
-        self.name = f"{place.parent}/operations/operation-{uuid.uuid4()}"
+    def __init__(self, location: Location, verb: str, target: str) -> None:
+        self.name = f"{location.parent}/operations/operation-{uuid.uuid4()}"
         self.verb = verb
         self._metadata = {
             "@type": TYPES + "OperationMetadata",

@@ -6,9 +6,9 @@ from datetime import datetime
 from math import inf
 
 from tpuflow.emulator.cloud import BRIEFLY
-from tpuflow.emulator.errors import ApiError, BadControl, Code, bad_request
+from tpuflow.emulator.errors import ApiError, Code, ControlError, bad_request
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json, PreemptionShape
-from tpuflow.emulator.place import Place
 from tpuflow.emulator.tpu import capacity, rules
 from tpuflow.emulator.tpu.node import Node, check_free
 from tpuflow.emulator.tpu.operations import Operation
@@ -26,13 +26,13 @@ class QueuedResource(Resource):
     def __init__(
         self,
         store: "TpuStore[Node, QueuedResource]",
-        place: Place,
+        location: Location,
         id_: str,
         spec: Json,
         run_seconds: float | None = None,
     ) -> None:
         """`run_seconds` makes it a flex-start request."""
-        super().__init__(store, place, id_)
+        super().__init__(store, location, id_)
         if "spot" in spec and spec.get("reservationName"):
             raise bad_request("A spot request cannot use a reservation")
         self.is_flex_start = run_seconds is not None
@@ -45,7 +45,7 @@ class QueuedResource(Resource):
         tier = {"spot": True} if "spot" in spec else {}
         tier |= {"reserved": True} if spec.get("reservationName") else {}
         self.slices = [
-            Node(store, place, node_id, {**node, "schedulingConfig": tier}, owner=self)
+            Node(store, location, node_id, {**node, "schedulingConfig": tier}, owner=self)
             for node_id, node in self._specs
         ]
 
@@ -57,7 +57,7 @@ class QueuedResource(Resource):
     def create(self) -> Operation:
         self.store.queued[self.name] = self
         operation = self._begin("create")
-        self._follow(self._create(operation))
+        self._tasks.start(self._create(operation))
         return operation
 
     def delete(self, force: bool) -> Operation:
@@ -72,7 +72,7 @@ class QueuedResource(Resource):
         self._enter("DELETING", by="USER")
         self._begin_deleting_nodes()
         operation = self._begin("delete")
-        self._follow(self._delete(operation, fallback))
+        self._tasks.start(self._delete(operation, fallback))
         return operation
 
     def suspend_for_user(self) -> None:
@@ -80,18 +80,18 @@ class QueuedResource(Resource):
         if self.state in ("PROVISIONING", "ACTIVE"):
             self.interrupt()
             self._enter("SUSPENDING", by="USER")
-            self._follow(self._suspend("SUSPENDED"))
+            self._tasks.start(self._suspend("SUSPENDED"))
 
     def preempt(self, shape: PreemptionShape, delay: float, only: Node | None = None) -> None:
         if self.state not in ("PROVISIONING", "ACTIVE"):
-            raise BadControl(f"{self.id} is {self.state}: it has no TPU to preempt")
+            raise ControlError(f"{self.id} is {self.state}: it has no TPU to preempt")
         self.interrupt()
         nodes = [only] if only and shape == "node_only" else self.nodes
         for node in nodes:
-            node.lose_power()
-        self._follow(self._show_preemption(nodes, shape, delay))
+            node.kill_workers()
+        self._tasks.start(self._report_preemption(nodes, shape, delay))
 
-    def vanish(self) -> None:
+    def remove(self) -> None:
         self.interrupt()
         self._remove_nodes()
         del self.store.queued[self.name]
@@ -112,7 +112,7 @@ class QueuedResource(Resource):
             state["failedData"] = {"error": self._error.status()}
         elif self.state != "WAITING_FOR_RESOURCES":
             state[f"{self.state.lower()}Data"] = {}
-        parent = self.place.numbered_parent
+        parent = self.location.numbered_parent
         owned = {"queuedResource": f"{parent}/{self.collection}/{self.id}"}
         specs = [
             {"parent": parent, "nodeId": id_, "node": node | owned} for id_, node in self._specs
@@ -138,10 +138,10 @@ class QueuedResource(Resource):
         self._initiator = by
 
     async def _create(self, operation: Operation) -> None:
-        await self._pass_time(BRIEFLY)
+        await self._stay_in_state(BRIEFLY)
         self._enter("ACCEPTED")
         self._succeed(operation)
-        await self._pass_time(BRIEFLY)
+        await self._stay_in_state(BRIEFLY)
         try:
             await self._queue()
             await self._provision()
@@ -168,22 +168,22 @@ class QueuedResource(Resource):
 
     async def _wait_for_turn(self, start: float) -> None:
         await self.cloud.faults.wait(start - time.time())
-        await self._pass_time(BRIEFLY)
-        await capacity.wait_for(self.cloud, self.place)
+        await self._stay_in_state(BRIEFLY)
+        await capacity.wait_for(self.cloud, self.location)
 
     async def _provision(self) -> None:
-        capacity.check(self.store, self.place, self.slices)
+        capacity.check(self.store, self.location, self.slices)
         check_free(self.store, self.slices)
         self._enter("PROVISIONING")
         for node in self.slices:
-            node.appear()
-        await self._pass_time()
-        await capacity.check_slowly(self.cloud, self.place)
+            node.register()
+        await self._stay_in_state()
+        await capacity.check_slowly(self.cloud, self.location)
         for node in self.slices:
             node.power_on()
         self._enter("ACTIVE")
         if self._run_seconds is not None:
-            self._follow(self._end_run_after(self._run_seconds))
+            self._tasks.start(self._end_run_after(self._run_seconds))
 
     async def _end_run_after(self, seconds: float) -> None:
         await self.cloud.faults.wait(seconds)
@@ -191,7 +191,7 @@ class QueuedResource(Resource):
         await self._suspend("SUSPENDED")
 
     async def _delete(self, operation: Operation, fallback: str) -> None:
-        await self._pass_time()
+        await self._stay_in_state()
         if self.cloud.faults.failing_deletes:
             self.cloud.faults.failing_deletes -= 1
             self._remove_nodes()
@@ -199,9 +199,9 @@ class QueuedResource(Resource):
             operation.fail(INTERNAL)
         else:
             operation.succeed()
-            self.vanish()
+            self.remove()
 
-    async def _show_preemption(
+    async def _report_preemption(
         self, nodes: list[Node], shape: PreemptionShape, delay: float
     ) -> None:
         if delay:
@@ -209,7 +209,7 @@ class QueuedResource(Resource):
         for node in nodes:
             node.mark_preempted()
         if shape == "vanish":
-            self.vanish()
+            self.remove()
         elif shape == "suspended":
             self._remove_nodes()
             self._enter("SUSPENDED")
@@ -219,13 +219,13 @@ class QueuedResource(Resource):
             if shape == "suspending":
                 self._remove_nodes()
             else:
-                await self._pass_time(0.5, held_as="PREEMPTED")
+                await self._stay_in_state(0.5, held_as="PREEMPTED")
             self._enter("SUSPENDING")
             await self._suspend("FAILED" if shape == "failed" else "SUSPENDED")
 
     async def _suspend(self, final_state: str) -> None:
         self._begin_deleting_nodes()
-        await self._pass_time()
+        await self._stay_in_state()
         self._remove_nodes()
         self.state = final_state
 
@@ -236,12 +236,12 @@ class QueuedResource(Resource):
 
     def _remove_nodes(self) -> None:
         for node in self.nodes:
-            node.vanish()
+            node.remove()
 
     def _node_specs(self) -> list[tuple[str, Json]]:
         specs = []
         for spec in self._spec.get("tpu", {}).get("nodeSpec", []):
-            if self.cloud.projects.parse(spec.get("parent", "")) != (self.place, ""):
+            if self.cloud.projects.parse(spec.get("parent", "")) != (self.location, ""):
                 raise bad_request("The parent of a node must be that of its queued resource")
             node = spec.get("node", {})
             if any(node.get("schedulingConfig", {}).values()):

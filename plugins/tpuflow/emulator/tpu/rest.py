@@ -13,31 +13,31 @@ from tpuflow.emulator.tpu.api import TpuApi
 from tpuflow.emulator.tpu.protos import messages_of
 from tpuflow.emulator.web import parse_body
 
-PLACE = "projects/[^/]+/locations/[^/]+"
+LOCATION = "projects/[^/]+/locations/[^/]+"
 ID = "[^/:]+"
 ALPHA_PREFIX = "/v2alpha1/"
 ALPHA_METHODS = ("CreateQueuedResource", "GetOperation")
 
 # RPC: the HTTP method, the path, and the field of the request that the body fills ("" for all).
 ROUTES = {
-    "CreateNode": ("POST", "{parent:PLACE}/nodes", "node"),
-    "GetNode": ("GET", "{name:PLACE/nodes/ID}", ""),
-    "ListNodes": ("GET", "{parent:PLACE}/nodes", ""),
-    "DeleteNode": ("DELETE", "{name:PLACE/nodes/ID}", ""),
-    "UpdateNode": ("PATCH", "{name:PLACE/nodes/ID}", "node"),
-    "StopNode": ("POST", "{name:PLACE/nodes/ID}:stop", ""),
-    "StartNode": ("POST", "{name:PLACE/nodes/ID}:start", ""),
-    "GetGuestAttributes": ("POST", "{name:PLACE/nodes/ID}:getGuestAttributes", ""),
-    "CreateQueuedResource": ("POST", "{parent:PLACE}/queuedResources", "queuedResource"),
-    "GetQueuedResource": ("GET", "{name:PLACE/queuedResources/ID}", ""),
-    "ListQueuedResources": ("GET", "{parent:PLACE}/queuedResources", ""),
-    "DeleteQueuedResource": ("DELETE", "{name:PLACE/queuedResources/ID}", ""),
-    "GetAcceleratorType": ("GET", "{name:PLACE/acceleratorTypes/ID}", ""),
-    "ListAcceleratorTypes": ("GET", "{parent:PLACE}/acceleratorTypes", ""),
-    "GetRuntimeVersion": ("GET", "{name:PLACE/runtimeVersions/ID}", ""),
-    "ListRuntimeVersions": ("GET", "{parent:PLACE}/runtimeVersions", ""),
-    "GetOperation": ("GET", "{name:PLACE/operations/ID}", ""),
-    "ListOperations": ("GET", "{name:PLACE}/operations", ""),
+    "CreateNode": ("POST", "{parent:LOCATION}/nodes", "node"),
+    "GetNode": ("GET", "{name:LOCATION/nodes/ID}", ""),
+    "ListNodes": ("GET", "{parent:LOCATION}/nodes", ""),
+    "DeleteNode": ("DELETE", "{name:LOCATION/nodes/ID}", ""),
+    "UpdateNode": ("PATCH", "{name:LOCATION/nodes/ID}", "node"),
+    "StopNode": ("POST", "{name:LOCATION/nodes/ID}:stop", ""),
+    "StartNode": ("POST", "{name:LOCATION/nodes/ID}:start", ""),
+    "GetGuestAttributes": ("POST", "{name:LOCATION/nodes/ID}:getGuestAttributes", ""),
+    "CreateQueuedResource": ("POST", "{parent:LOCATION}/queuedResources", "queuedResource"),
+    "GetQueuedResource": ("GET", "{name:LOCATION/queuedResources/ID}", ""),
+    "ListQueuedResources": ("GET", "{parent:LOCATION}/queuedResources", ""),
+    "DeleteQueuedResource": ("DELETE", "{name:LOCATION/queuedResources/ID}", ""),
+    "GetAcceleratorType": ("GET", "{name:LOCATION/acceleratorTypes/ID}", ""),
+    "ListAcceleratorTypes": ("GET", "{parent:LOCATION}/acceleratorTypes", ""),
+    "GetRuntimeVersion": ("GET", "{name:LOCATION/runtimeVersions/ID}", ""),
+    "ListRuntimeVersions": ("GET", "{parent:LOCATION}/runtimeVersions", ""),
+    "GetOperation": ("GET", "{name:LOCATION/operations/ID}", ""),
+    "ListOperations": ("GET", "{name:LOCATION}/operations", ""),
 }
 
 
@@ -67,7 +67,7 @@ def _route(api: TpuApi, faults: Faults, prefix: str, method: str) -> web.RouteDe
             raise ApiError(Code.INVALID_ARGUMENT, reason) from error
         return web.json_response(await api.call(method, request | {"alphaFields": alpha_fields}))
 
-    return web.route(verb, prefix + path.replace("PLACE", PLACE).replace("ID", ID), handle)
+    return web.route(verb, prefix + path.replace("LOCATION", LOCATION).replace("ID", ID), handle)
 
 
 def _query(http: web.Request) -> Json:

@@ -4,8 +4,8 @@ import re
 
 from tpuflow.emulator.errors import bad_request
 from tpuflow.emulator.limits import check_labels, check_metadata
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json
-from tpuflow.emulator.place import Place
 from tpuflow.emulator.tpu.accelerators import ACCELERATORS, Accelerator
 
 MAX_DESCRIPTION = 512
@@ -16,8 +16,8 @@ def check_id(field: str, value: str) -> None:
         raise bad_request(f'The field "{field}" cannot be "{value}": it is not a valid id')
 
 
-def check_node(spec: Json, place: Place) -> Accelerator:
-    accelerator = _accelerator(spec, place)
+def check_node(spec: Json, location: Location) -> Accelerator:
+    accelerator = _accelerator(spec, location)
     if not spec.get("runtimeVersion"):
         raise bad_request('The field "RuntimeVersion" is required')
     if "networkConfig" in spec and "networkConfigs" in spec:
@@ -29,23 +29,23 @@ def check_node(spec: Json, place: Place) -> Accelerator:
     check_labels(spec.get("labels", {}))
     check_metadata(spec.get("metadata", {}))
     for disk in spec.get("dataDisks", []):
-        _check_disk(disk, place, accelerator)
+        _check_disk(disk, location, accelerator)
     return accelerator
 
 
-def _accelerator(spec: Json, place: Place) -> Accelerator:
+def _accelerator(spec: Json, location: Location) -> Accelerator:
     wanted = spec.get("acceleratorType") or spec.get("acceleratorConfig")
     if not wanted:
         raise bad_request('The field "AcceleratorType" is required')
     for accelerator in ACCELERATORS.values():
         if wanted in (accelerator.name, accelerator.config):
             return accelerator
-    raise bad_request(f"the accelerator {wanted} was not found in zone {place.zone}")
+    raise bad_request(f"the accelerator {wanted} was not found in zone {location.zone}")
 
 
-def _check_disk(disk: Json, place: Place, accelerator: Accelerator) -> None:
+def _check_disk(disk: Json, location: Location, accelerator: Accelerator) -> None:
     source = disk.get("sourceDisk", "")
-    if not re.search(rf"projects/[^/]+/zones/{place.zone}/disks/[^/]+$", source):
+    if not re.search(rf"projects/[^/]+/zones/{location.zone}/disks/[^/]+$", source):
         raise bad_request(
             f'The field "DataDisks" cannot be "{source}": requested resource not found'
         )

@@ -7,7 +7,7 @@ from tpuflow.emulator.tpu.operations import Operation
 
 
 class Removable(Protocol):
-    def vanish(self) -> None: ...
+    def remove(self) -> None: ...
 
 
 # Type parameters, because nodes and queued resources themselves refer to the store.
@@ -28,6 +28,6 @@ class TpuStore(Generic[NodeT, QueuedT]):
     def clear(self) -> None:
         for resources in (self.queued, self.nodes):
             for resource in list(resources.values()):
-                resource.vanish()
+                resource.remove()
         self.operations.clear()
         self.by_request_id.clear()

@@ -22,7 +22,7 @@ class Accounts:
         value = {**self.project_metadata[project], **metadata}.get("enable-oslogin", "")
         return value.lower() in ("true", "1", "yes", "y")
 
-    def admit(self, user: str, key: str) -> bool:
+    def is_authorized(self, user: str, key: str) -> bool:
         return any(
             known["key"].split()[:2] == key.split()
             and float(known.get("expirationTimeUsec", "inf")) > time.time() * 1e6

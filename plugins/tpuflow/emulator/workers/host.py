@@ -11,11 +11,11 @@ from subprocess import DEVNULL
 from typing import Self
 
 from tpuflow.emulator import loopback
-from tpuflow.emulator.activity import Activity
 from tpuflow.emulator.client import EmulatorError
 from tpuflow.emulator.environment import google_settings
 from tpuflow.emulator.faults import Faults
 from tpuflow.emulator.options import Options
+from tpuflow.emulator.tasks import TaskSet
 from tpuflow.emulator.workers.accounts import Accounts
 from tpuflow.emulator.workers.sandbox import Namespaces, NamespaceSandbox, Sandbox, SandboxError
 
@@ -31,7 +31,7 @@ class Host:
         self.folder = folder
         self.accounts = Accounts()
         self.addresses = loopback.addresses()
-        self.cleanups = Activity()
+        self.cleanups = TaskSet()
         self._options = options
         self._http_address = http_address
         self._ports = loopback.reserve_port(), loopback.reserve_port()
@@ -44,11 +44,11 @@ class Host:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.settle()
+        await self.wait_for_cleanup()
         for holder in self._ports:
             holder.close()
 
-    async def settle(self) -> None:
+    async def wait_for_cleanup(self) -> None:
         """Wait until the workers that were switched off have no process left."""
         await self.cleanups.wait()
 

@@ -36,7 +36,7 @@ class AuthorizedKeys:
             if login
         }
 
-    def admit(self, user: str, key: str) -> bool:
+    def is_authorized(self, user: str, key: str) -> bool:
         return any(
             (login.user, login.key) == (user, key) and start <= time.time() < login.expiry
             for login, start in self._valid_from.items()

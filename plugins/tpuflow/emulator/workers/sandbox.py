@@ -58,7 +58,7 @@ class Sandbox:
         # A terminal goes to the first session that opens it, so that one must start inside.
         terminal = isinstance(streams[0], int) and os.isatty(streams[0])
         child = await asyncio.create_subprocess_exec(
-            *self._entrance(),
+            *self._command_prefix(),
             *(["setsid", "--ctty"] if terminal else []),
             # Without --norc, bash reads rc files when it seems to be run by sshd.
             *("bash", "--norc", "-c", ENTER, "bash", str(self._label), *argv),
@@ -94,7 +94,7 @@ class Sandbox:
         for child in self._children:
             await child.wait()
 
-    def _entrance(self) -> list[str]:
+    def _command_prefix(self) -> list[str]:
         return []
 
     def _pids(self) -> Iterator[int]:
@@ -158,7 +158,7 @@ class NamespaceSandbox(Sandbox):
         for child in self._children:
             await child.wait()
 
-    def _entrance(self) -> list[str]:
+    def _command_prefix(self) -> list[str]:
         user = ["--user", "--preserve-credentials"] if self._namespaces.with_user else []
         return ["nsenter", f"--target={self._init_pid}", *user, "-p", "-m", "-u", "-i"]
 

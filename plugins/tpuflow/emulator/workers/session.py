@@ -39,7 +39,7 @@ async def run_session(channel: Channel, spawn: Spawn) -> None:
             await asyncio.gather(feeding, finishing, closed, return_exceptions=True)
 
 
-class _End:
+class _PipeEnd:
     """Our end of a pipe or terminal."""
 
     def __init__(self, descriptor: int, owner: ExitStack) -> None:
@@ -71,24 +71,24 @@ class _End:
 
 async def _start(
     channel: Channel, spawn: Spawn, ours: ExitStack
-) -> tuple[asyncio.subprocess.Process, list[_End]]:
+) -> tuple[asyncio.subprocess.Process, list[_PipeEnd]]:
     argv = ["bash", "--norc", *(["-c", channel.command] if channel.command is not None else [])]
     with ExitStack() as theirs:
         if channel.term_type is not None:
             master, terminal = pty.openpty()
             theirs.callback(os.close, terminal)
-            ends = [_End(master, ours), _End(os.dup(master), ours)]
+            ends = [_PipeEnd(master, ours), _PipeEnd(os.dup(master), ours)]
             width, height, _, _ = channel.term_size
             termios.tcsetwinsize(master, (height, width))
             return await spawn(argv, {"TERM": channel.term_type}, (terminal,) * 3), ends
         (stdin, our_stdin), (our_stdout, stdout), (our_stderr, stderr) = (os.pipe() for _ in "012")
         for descriptor in (stdin, stdout, stderr):
             theirs.callback(os.close, descriptor)
-        ends = [_End(descriptor, ours) for descriptor in (our_stdin, our_stdout, our_stderr)]
+        ends = [_PipeEnd(descriptor, ours) for descriptor in (our_stdin, our_stdout, our_stderr)]
         return await spawn(argv, {}, (stdin, stdout, stderr)), ends
 
 
-async def _feed(channel: Channel, stdin: _End, child: asyncio.subprocess.Process) -> None:
+async def _feed(channel: Channel, stdin: _PipeEnd, child: asyncio.subprocess.Process) -> None:
     while True:
         try:
             if not (data := await channel.stdin.read(CHUNK_BYTES)):
@@ -105,7 +105,9 @@ async def _feed(channel: Channel, stdin: _End, child: asyncio.subprocess.Process
     stdin.file.close()
 
 
-async def _finish(channel: Channel, outputs: list[_End], child: asyncio.subprocess.Process) -> None:
+async def _finish(
+    channel: Channel, outputs: list[_PipeEnd], child: asyncio.subprocess.Process
+) -> None:
     """As with sshd, a background job that holds the output open holds the session."""
     async with asyncio.TaskGroup() as copies:
         for source, target in zip(outputs, (channel.stdout, channel.stderr), strict=False):
@@ -117,7 +119,7 @@ async def _finish(channel: Channel, outputs: list[_End], child: asyncio.subproce
         channel.exit(status)
 
 
-async def _copy(source: _End, target: asyncssh.SSHWriter[bytes]) -> None:
+async def _copy(source: _PipeEnd, target: asyncssh.SSHWriter[bytes]) -> None:
     while data := await source.read():
         target.write(data)
         await target.drain()

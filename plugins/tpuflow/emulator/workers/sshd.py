@@ -12,11 +12,11 @@ from tpuflow.emulator.workers.boot import Boot
 from tpuflow.emulator.workers.session import Channel, run_session
 from tpuflow.emulator.workers.sftp import WorkerFiles
 
-Admit = Callable[[str, str], bool]
+KeyCheck = Callable[[str, str], bool]
 
 
 async def serve_ssh(
-    connection: socket.socket, host_key: asyncssh.SSHKey, boot: Boot, admit: Admit
+    connection: socket.socket, host_key: asyncssh.SSHKey, boot: Boot, is_authorized: KeyCheck
 ) -> None:
     async def session(channel: Channel) -> None:
         await run_session(channel, partial(boot.spawn, channel.get_extra_info("username")))
@@ -29,7 +29,7 @@ async def serve_ssh(
     with suppress(asyncssh.Error, OSError):
         await asyncssh.run_server(
             connection,
-            server_factory=lambda: Gate(admit),
+            server_factory=lambda: SshServer(is_authorized),
             server_host_keys=[host_key],
             process_factory=session,
             sftp_factory=files,
@@ -40,15 +40,15 @@ async def serve_ssh(
         )
 
 
-class Gate(asyncssh.SSHServer):
-    def __init__(self, admit: Admit) -> None:
-        self._admit = admit
+class SshServer(asyncssh.SSHServer):
+    def __init__(self, is_authorized: KeyCheck) -> None:
+        self._is_authorized = is_authorized
 
     def public_key_auth_supported(self) -> bool:
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        return self._admit(username, public_text(key))
+        return self._is_authorized(username, public_text(key))
 
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int

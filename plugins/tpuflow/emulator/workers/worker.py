@@ -10,15 +10,15 @@ from pathlib import Path
 import asyncssh
 from aiohttp import web
 
-from tpuflow.emulator.activity import Activity
 from tpuflow.emulator.options import Json, SshMode
+from tpuflow.emulator.tasks import TaskSet
 from tpuflow.emulator.workers import metadata
 from tpuflow.emulator.workers.boot import Boot, home_of
 from tpuflow.emulator.workers.host import Host
 from tpuflow.emulator.workers.keys import AuthorizedKeys
+from tpuflow.emulator.workers.relay import TcpRelay
 from tpuflow.emulator.workers.sandbox import CLEARED_AT_BOOT, Sandbox
 from tpuflow.emulator.workers.sshd import public_text, serve_ssh
-from tpuflow.emulator.workers.wire import Wire
 
 
 class Worker:
@@ -34,12 +34,12 @@ class Worker:
         self._identity = identity
         self._attributes: Mapping[str, str] = {}
         self._keys = AuthorizedKeys()
-        self._wire = Wire(self.address, host.ssh_port, self._serve_ssh)
+        self._relay = TcpRelay(self.address, host.ssh_port, self._serve_ssh)
         self._ssh_mode: SshMode = "ok"
         self._sshd_up = False
         self._host_key: asyncssh.SSHKey | None = None
         self._boot: Boot | None = None
-        self._booting = Activity()
+        self._booting = TaskSet()
         self._last_cleanup: asyncio.Task[None] | None = None
 
     @property
@@ -49,7 +49,7 @@ class Worker:
     def set_attributes(self, attributes: Mapping[str, str]) -> None:
         self._attributes = attributes
         if self.is_on:
-            self._keys.update(attributes, self._host.faults.lateness.keys)
+            self._keys.update(attributes, self._host.faults.boot_delays.keys)
 
     def power_on(self, new_host_key: bool = False) -> None:
         if new_host_key or not self._host_key:
@@ -60,31 +60,31 @@ class Worker:
         make_sandbox = partial(self._make_sandbox, after=self._last_cleanup)
         self._boot = Boot(self._host, self.address, self.env, make_sandbox, self._serve_metadata)
         self.set_attributes(self._attributes)
-        lateness = self._host.faults.lateness
-        if lateness.sshd:
-            self._booting.start(self._start_sshd_after(lateness.sshd))
+        boot_delays = self._host.faults.boot_delays
+        if boot_delays.sshd:
+            self._booting.start(self._start_sshd_after(boot_delays.sshd))
         else:
             self._set_sshd(up=True)
         if script := self._attributes.get("startup-script"):
-            self._booting.start(self._run_startup_script(self._boot, script, lateness.startup))
+            self._booting.start(self._run_startup_script(self._boot, script, boot_delays.startup))
 
     def power_off(self, wipe: bool) -> None:
-        """Drop off the network at once. `Host.settle` waits for the processes to die."""
+        """Drop off the network at once. `Host.wait_for_cleanup` waits for the processes to die."""
         self._booting.cancel()
         self._set_sshd(up=False)
-        self._wire.cut()
+        self._relay.cut()
         ending = self._boot.end() if self._boot else None
         self._boot = None
-        doomed = [self.disk] if wipe else [self.disk / folder for folder in CLEARED_AT_BOOT]
-        cleanup = self._clean_up(self._last_cleanup, ending, doomed)
+        to_delete = [self.disk] if wipe else [self.disk / folder for folder in CLEARED_AT_BOOT]
+        cleanup = self._clean_up(self._last_cleanup, ending, to_delete)
         self._last_cleanup = self._host.cleanups.start(cleanup)
 
     def set_ssh_mode(self, mode: SshMode) -> None:
         if mode in ("cut", "refuse"):
-            self._wire.cut()
+            self._relay.cut()
         if mode != "cut":
             self._ssh_mode = mode
-            self._wire.set_hung(mode == "hang")
+            self._relay.set_hung(mode == "hang")
             self._set_sshd(up=self._sshd_up)
 
     def query_guest_attributes(self, query_path: str) -> Json:
@@ -111,7 +111,7 @@ class Worker:
 
     def _set_sshd(self, up: bool) -> None:
         self._sshd_up = up
-        self._wire.set_listening(up and self._ssh_mode != "refuse")
+        self._relay.set_listening(up and self._ssh_mode != "refuse")
 
     async def _start_sshd_after(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -128,14 +128,14 @@ class Worker:
 
     async def _serve_ssh(self, connection: socket.socket) -> None:
         if self._boot and self._host_key:
-            await serve_ssh(connection, self._host_key, self._boot, self._admit)
+            await serve_ssh(connection, self._host_key, self._boot, self._is_authorized)
         else:
             connection.close()
 
-    def _admit(self, user: str, key: str) -> bool:
+    def _is_authorized(self, user: str, key: str) -> bool:
         accounts = self._host.accounts
         os_login = accounts.is_on(self._identity["project/project-id"], self._attributes)
-        return self._ssh_mode != "reject" and (accounts if os_login else self._keys).admit(
+        return self._ssh_mode != "reject" and (accounts if os_login else self._keys).is_authorized(
             user, key
         )
 
@@ -151,10 +151,10 @@ class Worker:
 
     @staticmethod
     async def _clean_up(
-        earlier: Awaitable[None] | None, ending: Awaitable[None] | None, doomed: Iterable[Path]
+        earlier: Awaitable[None] | None, ending: Awaitable[None] | None, to_delete: Iterable[Path]
     ) -> None:
         for step in (earlier, ending):
             if step:
                 await step
-        for folder in filter(Path.exists, doomed):
+        for folder in filter(Path.exists, to_delete):
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)

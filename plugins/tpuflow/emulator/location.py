@@ -13,7 +13,7 @@ NAME = re.compile(r"projects/(?P<project>[\w.:-]+)/locations/(?P<zone>[^/]+)(?P<
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     project: str
     zone: str
 
@@ -39,7 +39,7 @@ class Place:
         return {"name": id_, "full_name": name, "project": self.project, "zone": self.zone}
 
     def identity(self) -> dict[str, str]:
-        """What the instance metadata of a VM here says of its place."""
+        """What the instance metadata of a VM here says of its location."""
         return {
             "project/project-id": self.project,
             "project/numeric-project-id": self.number,
@@ -53,8 +53,8 @@ class Projects:
     def __init__(self) -> None:
         self._ids: dict[str, str] = {}
 
-    def parse(self, name: str, *, any_zone: bool = False) -> tuple[Place, str]:
-        """Split a name into its place and the rest."""
+    def parse(self, name: str, *, any_zone: bool = False) -> tuple[Location, str]:
+        """Split a name into its location and the rest."""
         match = NAME.fullmatch(name)
         if not match:
             raise bad_request(f"Malformed name: {name!r}")
@@ -64,7 +64,7 @@ class Projects:
             raise ApiError(Code.PERMISSION_DENIED, reason)
         project = self._ids.get(match["project"], match["project"])
         self._ids[project_number(project)] = project
-        return Place(project, zone), match["rest"] or ""
+        return Location(project, zone), match["rest"] or ""
 
 
 def project_number(project: str) -> str:

@@ -7,20 +7,20 @@ from contextlib import suppress
 from typing import Any
 
 from tpuflow.emulator import loopback
-from tpuflow.emulator.activity import Activity
+from tpuflow.emulator.tasks import TaskSet
 
 CHUNK_BYTES = 256 * 1024
 
 
-class Wire:
+class TcpRelay:
     def __init__(
         self, address: str, port: int, serve: Callable[[socket.socket], Coroutine[Any, Any, None]]
     ) -> None:
         self._address = address, port
         self._serve = serve
         self._listener: socket.socket | None = None
-        self._relays = Activity()
-        self._servers = Activity()
+        self._relays = TaskSet()
+        self._servers = TaskSet()
         self._flowing = asyncio.Event()
         self._flowing.set()
 

@@ -8,7 +8,7 @@ from typing import Any
 log = logging.getLogger(__name__)
 
 
-class Activity:
+class TaskSet:
     """A set of tasks. It keeps them alive and logs those that crash."""
 
     def __init__(self) -> None:
