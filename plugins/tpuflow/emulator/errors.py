@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from tpuflow.emulator.options import Json
+from tpuflow.emulator.options import Api, Json
 
 
 class Code(IntEnum):
@@ -28,7 +28,7 @@ class Code(IntEnum):
         for code, status in HTTP_STATUS.items():
             if text in (code.name, str(code.value), str(status)):
                 return code
-        raise BadControl(f"Unknown error code {value!r}: use one of {', '.join(cls.__members__)}")
+        raise ControlError(f"Unknown error code {value!r}: use one of {', '.join(cls.__members__)}")
 
 
 # Where codes share a status, the first is what that status stands for.
@@ -50,7 +50,7 @@ HTTP_STATUS = {
 }
 
 
-class BadControl(Exception):
+class ControlError(Exception):
     """A control command that cannot be carried out."""
 
 
@@ -64,6 +64,30 @@ class ApiError(Exception):
     def status(self) -> Json:
         """As a google.rpc.Status."""
         return {"code": self.code.value, "message": self.message, "details": self.details}
+
+
+class ServiceDisabled(ApiError):
+    def __init__(self, api: Api, project: str) -> None:
+        service = f"{api}.googleapis.com"
+        title = {"tpu": "Cloud TPU API", "compute": "Compute Engine API"}[api]
+        url = f"https://console.developers.google.com/apis/api/{service}/overview?project={project}"
+        message = (
+            f"{title} has not been used in project {project} before or it is disabled. Enable it "
+            f"by visiting {url} then retry. If you enabled this API recently, wait a few minutes "
+            "for the action to propagate to our systems and retry."
+        )
+        info = {
+            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+            "reason": "SERVICE_DISABLED",
+            "domain": "googleapis.com",
+            "metadata": {
+                "service": service,
+                "serviceTitle": title,
+                "consumer": f"projects/{project}",
+                "activationUrl": url,
+            },
+        }
+        super().__init__(Code.PERMISSION_DENIED, message, info)
 
 
 def bad_request(reason: str) -> ApiError:

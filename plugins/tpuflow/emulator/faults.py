@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from tpuflow.emulator.errors import ApiError
-from tpuflow.emulator.options import Json, StockoutMode
+from tpuflow.emulator.errors import ApiError, ServiceDisabled
+from tpuflow.emulator.location import project_number
+from tpuflow.emulator.options import Api, Json, StockoutMode
 
 CALLS_KEPT = 200_000
+REQUESTS_KEPT = 1000
 
 
 @dataclass(kw_only=True)
@@ -49,7 +51,7 @@ class Quota:
 
 
 @dataclass(frozen=True)
-class Lateness:
+class BootDelays:
     """Seconds by which parts of a worker come up after the API calls it ready."""
 
     sshd: float = 0
@@ -63,6 +65,8 @@ Rule = TypeVar("Rule", bound=CallRule)
 class Faults:
     def __init__(self, seed: int) -> None:
         self.calls: deque[Json] = deque(maxlen=CALLS_KEPT)
+        self.requests: deque[Json] = deque(maxlen=REQUESTS_KEPT)
+        self.skipped_seconds = 0.0
         self._seed = seed
         self._changed = asyncio.Event()
         self.clear()
@@ -70,17 +74,18 @@ class Faults:
     def clear(self) -> None:
         self.failures: list[Failure] = []
         self.delays: list[Delay] = []
-        self.stockouts: dict[str, Stockout] = {}
+        self.stockouts: dict[tuple[Api, str], Stockout] = {}
+        self.disabled_apis: set[tuple[Api, str]] = set()  # With the project's number.
         self.quotas: dict[str, Quota] = {}
         self.held: set[str] = set()
         self.unreachable: set[str] = set()
         self.stale_listings: dict[str, Json] | None = None
         self.failing_deletes = 0
-        self.lateness = Lateness()
+        self.boot_delays = BootDelays()
         self._random = random.Random(self._seed)
-        self.announce()
+        self.notify_waiters()
 
-    def announce(self) -> None:
+    def notify_waiters(self) -> None:
         """Wake whatever waits for a fault to end."""
         self._changed.set()
         self._changed = asyncio.Event()
@@ -89,8 +94,25 @@ class Faults:
         while not condition():
             await self._changed.wait()
 
-    def stockout(self, zone: str) -> Stockout:
-        return self.stockouts.get(zone, Stockout())
+    async def wait(self, seconds: float, unless: Callable[[], bool] = lambda: False) -> None:
+        """Wait out a time limit, which `fast_forward` shortens."""
+        due = time.monotonic() + self.skipped_seconds + seconds
+        while not unless() and (left := due - time.monotonic() - self.skipped_seconds) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._changed.wait()
+
+    def stockout(self, api: Api, zone: str) -> Stockout:
+        return self.stockouts.get((api, zone), Stockout())
+
+    def check_enabled(self, api: Api, resource: str) -> None:
+        project = resource.removeprefix("projects/").partition("/")[0]
+        if (api, project_number(project)) in self.disabled_apis:
+            raise ServiceDisabled(api, project)
+
+    def log_request(self, method: str, verb: str, path: str, body: Json) -> None:
+        if body:
+            self.requests.append({"method": method, "verb": verb, "path": path, "body": body})
 
     def quota(self, zone: str) -> Quota:
         return self.quotas.get(zone, Quota())
@@ -100,7 +122,7 @@ class Faults:
         entry: Json = {"method": method, "resource": resource, "time": time.time(), "status": None}
         self.calls.append(entry)
         try:
-            reply = await self._disturbed(method, effect)
+            reply = await self._with_faults(method, effect)
         except ApiError as error:
             entry["status"] = error.code.name
             raise
@@ -110,7 +132,7 @@ class Faults:
         entry["status"] = "OK"
         return reply
 
-    async def _disturbed(self, method: str, effect: Callable[[], Awaitable[Json]]) -> Json:
+    async def _with_faults(self, method: str, effect: Callable[[], Awaitable[Json]]) -> Json:
         if delay := self._take(self.delays, method):
             healed = self.until(lambda: not any(rule is delay for rule in self.delays))
             with suppress(TimeoutError):

@@ -5,16 +5,16 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from tpuflow.emulator.cloud import Cloud
 from tpuflow.emulator.errors import already_exists, bad_request, not_found
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json
 from tpuflow.emulator.pages import page_of
-from tpuflow.emulator.place import Place
-from tpuflow.emulator.tpu import capacity, rules
+from tpuflow.emulator.tpu import alpha, capacity, rules
 from tpuflow.emulator.tpu.accelerators import ACCELERATORS, RUNTIMES
-from tpuflow.emulator.tpu.node import Node
+from tpuflow.emulator.tpu.node import Node, check_free
 from tpuflow.emulator.tpu.operations import Operation
 from tpuflow.emulator.tpu.queued import QueuedResource
+from tpuflow.emulator.tpu.store import TpuStore
 
 T = TypeVar("T")
 
@@ -22,49 +22,52 @@ T = TypeVar("T")
 class TpuApi:
     """Each public method but `call` is the RPC of that name."""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
+    def __init__(self, store: TpuStore[Node, QueuedResource]) -> None:
+        self._store = store
+        self._cloud = store.cloud
+        self._cloud.address_counters.append(self._addresses_in_use)
 
     async def call(self, method: str, request: Json) -> Json:
         async def effect() -> Json:
+            self._cloud.faults.check_enabled("tpu", _subject(request))
             reply: Json = getattr(self, METHODS[method])(request)
             return reply
 
         return await self._cloud.faults.call(method, _subject(request), effect)
 
     def create_node(self, request: Json) -> Json:
-        place = self._parent(request)
+        location = self._parent(request)
         node_id = request.get("nodeId") or f"tpu-{uuid.uuid4().hex[:8]}"
         rules.check_id("NodeId", node_id)
-        node = Node(self._cloud, place, node_id, request.get("node", {}))
-        self._cloud.check_free([node])
-        capacity.check_call(self._cloud, place, [node])
+        node = Node(self._store, location, node_id, request.get("node", {}))
+        check_free(self._store, [node])
+        capacity.check_call(self._store, location, [node], is_queued=False)
         return node.create().render()
 
     def get_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).render()
+        return self._find(self._store.nodes, request).render()
 
     def list_nodes(self, request: Json) -> Json:
-        return self._list("nodes", self._cloud.nodes, request)
+        return self._list("nodes", self._store.nodes, request)
 
     def delete_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).delete().render()
+        return self._find(self._store.nodes, request).delete().render()
 
     def stop_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).stop().render()
+        return self._find(self._store.nodes, request).stop().render()
 
     def start_node(self, request: Json) -> Json:
-        return self._find(self._cloud.nodes, request).start().render()
+        return self._find(self._store.nodes, request).start().render()
 
     def update_node(self, request: Json) -> Json:
         changes = request.get("node", {})
-        node = self._find(self._cloud.nodes, changes)
+        node = self._find(self._store.nodes, changes)
         if not request.get("updateMask"):
             raise bad_request('The field "UpdateMask" is required')
         return node.update(changes, request["updateMask"].split(",")).render()
 
     def get_guest_attributes(self, request: Json) -> Json:
-        workers = self._find(self._cloud.nodes, request).workers
+        workers = self._find(self._store.nodes, request).workers
         by_id = {str(number): worker for number, worker in enumerate(workers)}
         wanted = [each for each in request.get("workerIds", []) if each] or list(by_id)
         if unknown := set(wanted) - set(by_id):
@@ -74,64 +77,70 @@ class TpuApi:
 
     def create_queued_resource(self, request: Json) -> Json:
         def create() -> Operation:
-            place = self._parent(request)
+            location = self._parent(request)
             id_ = request.get("queuedResourceId") or f"qr-{uuid.uuid4().hex[:8]}"
             rules.check_id("QueuedResourceId", id_)
-            queued = QueuedResource(self._cloud, place, id_, request.get("queuedResource", {}))
-            if queued.name in self._cloud.queued:
+            spec = request.get("queuedResource", {})
+            run_seconds = alpha.run_seconds(request.get("alphaFields", {}), spec)
+            queued = QueuedResource(self._store, location, id_, spec, run_seconds)
+            if queued.name in self._store.queued:
                 raise already_exists(queued.name)
-            self._cloud.check_free(queued.slices)
-            capacity.check_call(self._cloud, place, queued.slices)
+            check_free(self._store, queued.slices)
+            capacity.check_call(self._store, location, queued.slices, is_queued=True)
             return queued.create()
 
         return self._once(request, create)
 
     def get_queued_resource(self, request: Json) -> Json:
-        return self._find(self._cloud.queued, request).render()
+        return self._find(self._store.queued, request).render()
 
     def list_queued_resources(self, request: Json) -> Json:
-        return self._list("queuedResources", self._cloud.queued, request)
+        return self._list("queuedResources", self._store.queued, request)
 
     def delete_queued_resource(self, request: Json) -> Json:
         force = request.get("force", False)
-        return self._once(request, lambda: self._find(self._cloud.queued, request).delete(force))
+        return self._once(request, lambda: self._find(self._store.queued, request).delete(force))
 
     def get_accelerator_type(self, request: Json) -> Json:
-        return self._find(_accelerator_types(self._place(request)), request)
+        return self._find(_accelerator_types(self._location(request)), request)
 
     def list_accelerator_types(self, request: Json) -> Json:
         types = _accelerator_types(self._parent(request))
         return self._page("acceleratorTypes", types, dict, request)
 
     def get_runtime_version(self, request: Json) -> Json:
-        return self._find(_runtime_versions(self._place(request)), request)
+        return self._find(_runtime_versions(self._location(request)), request)
 
     def list_runtime_versions(self, request: Json) -> Json:
         versions = _runtime_versions(self._parent(request))
         return self._page("runtimeVersions", versions, dict, request)
 
     def get_operation(self, request: Json) -> Json:
-        return self._find(self._cloud.operations, request).render()
+        return self._find(self._store.operations, request).render()
 
     def list_operations(self, request: Json) -> Json:
-        prefix = f"{self._place(request).parent}/"
-        here = {name: op for name, op in self._cloud.operations.items() if name.startswith(prefix)}
+        prefix = f"{self._location(request).parent}/"
+        here = {name: op for name, op in self._store.operations.items() if name.startswith(prefix)}
         return self._page("operations", here, Operation.render, request)
 
-    def _place(self, request: Json) -> Place:
+    def _addresses_in_use(self, location: Location) -> int:
+        nodes = self._store.nodes.values()
+        return sum(node.external_addresses for node in nodes if node.location == location)
+
+    def _location(self, request: Json) -> Location:
         return self._cloud.projects.parse(request.get("name", ""))[0]
 
-    def _parent(self, request: Json, any_zone: bool = False) -> Place:
-        place, rest = self._cloud.projects.parse(request.get("parent", ""), any_zone=any_zone)
+    def _parent(self, request: Json, any_zone: bool = False) -> Location:
+        location, rest = self._cloud.projects.parse(request.get("parent", ""), any_zone=any_zone)
         if rest:
             raise bad_request(f"Malformed parent: {request['parent']!r}")
-        return place
+        return location
 
     def _find(self, resources: Mapping[str, T], request: Json) -> T:
-        place, rest = self._cloud.projects.parse(request.get("name", ""))
-        if place.parent + rest not in resources:
-            raise not_found(place.parent + rest)
-        return resources[place.parent + rest]
+        location, rest = self._cloud.projects.parse(request.get("name", ""))
+        if location.parent + rest not in resources:
+            raise not_found(location.parent + rest)
+        return resources[location.parent + rest]
 
     def _once(self, request: Json, act: Callable[[], Operation]) -> Json:
         """A repeated request id gives the first operation again, whatever has happened since."""
@@ -141,20 +150,22 @@ class TpuApi:
         if not re.fullmatch(r"[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}", request_id):
             raise bad_request('The field "RequestId" must be a UUID')
         key = _subject(request), request_id
-        if key not in self._cloud.by_request_id:
-            self._cloud.by_request_id[key] = act()
-        return self._cloud.by_request_id[key].render()
+        if key not in self._store.by_request_id:
+            self._store.by_request_id[key] = act()
+        return self._store.by_request_id[key].render()
 
     def _list(
         self, collection: str, live: Mapping[str, Node | QueuedResource], request: Json
     ) -> Json:
-        place = self._parent(request, any_zone=True)
+        location = self._parent(request, any_zone=True)
         faults = self._cloud.faults
-        unreachable = sorted(zone for zone in faults.unreachable if place.zone in (zone, "-"))
+        unreachable = sorted(zone for zone in faults.unreachable if location.zone in (zone, "-"))
 
         def shown(name: str) -> bool:
+            if "/locations/" not in name:  # Frozen listings hold Compute's resources too.
+                return False
             _, project, _, zone, kind, _ = name.split("/")
-            here = project == place.project and place.zone in (zone, "-")
+            here = project == location.project and location.zone in (zone, "-")
             return here and kind == collection and zone not in unreachable
 
         stale = faults.stale_listings
@@ -192,14 +203,16 @@ def _subject(request: Json) -> str:
     return str(request.get("name") or request.get("parent") or request.get("node", {}).get("name"))
 
 
-def _accelerator_types(place: Place) -> dict[str, Json]:
-    types = {f"{place.parent}/acceleratorTypes/{name}": each for name, each in ACCELERATORS.items()}
+def _accelerator_types(location: Location) -> dict[str, Json]:
+    types = {
+        f"{location.parent}/acceleratorTypes/{name}": each for name, each in ACCELERATORS.items()
+    }
     return {
         name: {"name": name, "type": each.name, "acceleratorConfigs": [each.config]}
         for name, each in types.items()
     }
 
 
-def _runtime_versions(place: Place) -> dict[str, Json]:
-    versions = {f"{place.parent}/runtimeVersions/{version}": version for version in RUNTIMES}
+def _runtime_versions(location: Location) -> dict[str, Json]:
+    versions = {f"{location.parent}/runtimeVersions/{version}": version for version in RUNTIMES}
     return {name: {"name": name, "version": version} for name, version in versions.items()}

@@ -3,32 +3,40 @@
 import asyncio
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING
+from math import inf
 
-from tpuflow.emulator.errors import ApiError, BadControl, Code, bad_request
+from tpuflow.emulator.cloud import BRIEFLY
+from tpuflow.emulator.errors import ApiError, Code, ControlError, bad_request
+from tpuflow.emulator.location import Location
 from tpuflow.emulator.options import Json, PreemptionShape
-from tpuflow.emulator.place import Place
 from tpuflow.emulator.tpu import capacity, rules
-from tpuflow.emulator.tpu.node import Node
+from tpuflow.emulator.tpu.node import Node, check_free
 from tpuflow.emulator.tpu.operations import Operation
 from tpuflow.emulator.tpu.resource import Resource
-
-if TYPE_CHECKING:
-    from tpuflow.emulator.cloud import Cloud
+from tpuflow.emulator.tpu.store import TpuStore
 
 DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
 MAX_SLICES = 256
-BRIEFLY = 0.1  # In operations.
 INTERNAL = ApiError(Code.INTERNAL, "an internal error has occurred")
 
 
 class QueuedResource(Resource):
     collection = "queuedResources"
 
-    def __init__(self, cloud: "Cloud", place: Place, id_: str, spec: Json) -> None:
-        super().__init__(cloud, place, id_)
+    def __init__(
+        self,
+        store: "TpuStore[Node, QueuedResource]",
+        location: Location,
+        id_: str,
+        spec: Json,
+        run_seconds: float | None = None,
+    ) -> None:
+        """`run_seconds` makes it a flex-start request."""
+        super().__init__(store, location, id_)
         if "spot" in spec and spec.get("reservationName"):
             raise bad_request("A spot request cannot use a reservation")
+        self.is_flex_start = run_seconds is not None
+        self._run_seconds = run_seconds
         self._spec = spec
         self._specs = self._node_specs()
         self._window = _window(spec.get("queueingPolicy", {}))
@@ -37,19 +45,19 @@ class QueuedResource(Resource):
         tier = {"spot": True} if "spot" in spec else {}
         tier |= {"reserved": True} if spec.get("reservationName") else {}
         self.slices = [
-            Node(cloud, place, node_id, {**node, "schedulingConfig": tier}, owner=self)
+            Node(store, location, node_id, {**node, "schedulingConfig": tier}, owner=self)
             for node_id, node in self._specs
         ]
 
     @property
     def nodes(self) -> list[Node]:
         """The slices that exist just now."""
-        return [node for node in self.slices if self.cloud.nodes.get(node.name) is node]
+        return [node for node in self.slices if self.store.nodes.get(node.name) is node]
 
     def create(self) -> Operation:
-        self.cloud.queued[self.name] = self
+        self.store.queued[self.name] = self
         operation = self._begin("create")
-        self._follow(self._create(operation))
+        self._tasks.start(self._create(operation))
         return operation
 
     def delete(self, force: bool) -> Operation:
@@ -64,7 +72,7 @@ class QueuedResource(Resource):
         self._enter("DELETING", by="USER")
         self._begin_deleting_nodes()
         operation = self._begin("delete")
-        self._follow(self._delete(operation, fallback))
+        self._tasks.start(self._delete(operation, fallback))
         return operation
 
     def suspend_for_user(self) -> None:
@@ -72,21 +80,21 @@ class QueuedResource(Resource):
         if self.state in ("PROVISIONING", "ACTIVE"):
             self.interrupt()
             self._enter("SUSPENDING", by="USER")
-            self._follow(self._suspend("SUSPENDED"))
+            self._tasks.start(self._suspend("SUSPENDED"))
 
     def preempt(self, shape: PreemptionShape, delay: float, only: Node | None = None) -> None:
         if self.state not in ("PROVISIONING", "ACTIVE"):
-            raise BadControl(f"{self.id} is {self.state}: it has no TPU to preempt")
+            raise ControlError(f"{self.id} is {self.state}: it has no TPU to preempt")
         self.interrupt()
         nodes = [only] if only and shape == "node_only" else self.nodes
         for node in nodes:
-            node.lose_power()
-        self._follow(self._show_preemption(nodes, shape, delay))
+            node.kill_workers()
+        self._tasks.start(self._report_preemption(nodes, shape, delay))
 
-    def vanish(self) -> None:
+    def remove(self) -> None:
         self.interrupt()
         self._remove_nodes()
-        del self.cloud.queued[self.name]
+        del self.store.queued[self.name]
 
     def megascale(self, node: Node) -> Json:
         """What a slice needs to find the others."""
@@ -104,7 +112,7 @@ class QueuedResource(Resource):
             state["failedData"] = {"error": self._error.status()}
         elif self.state != "WAITING_FOR_RESOURCES":
             state[f"{self.state.lower()}Data"] = {}
-        parent = self.place.numbered_parent
+        parent = self.location.numbered_parent
         owned = {"queuedResource": f"{parent}/{self.collection}/{self.id}"}
         specs = [
             {"parent": parent, "nodeId": id_, "node": node | owned} for id_, node in self._specs
@@ -121,6 +129,7 @@ class QueuedResource(Resource):
         return super().summary() | {
             "accelerator": self.slices[0].accelerator.name,
             "labels": self._specs[0][1].get("labels", {}),
+            "flex_start": self.is_flex_start,
             "nodes": [node.id for node in self.nodes],
         }
 
@@ -129,10 +138,10 @@ class QueuedResource(Resource):
         self._initiator = by
 
     async def _create(self, operation: Operation) -> None:
-        await self._pass_time(BRIEFLY)
+        await self._stay_in_state(BRIEFLY)
         self._enter("ACCEPTED")
         self._succeed(operation)
-        await self._pass_time(BRIEFLY)
+        await self._stay_in_state(BRIEFLY)
         try:
             await self._queue()
             await self._provision()
@@ -146,29 +155,43 @@ class QueuedResource(Resource):
     async def _queue(self) -> None:
         self._enter("WAITING_FOR_RESOURCES")
         start, end = self._window
+        turn = asyncio.create_task(self._wait_for_turn(start))
+        expiry = asyncio.create_task(self.cloud.faults.wait(end - time.time()))
         try:
-            async with asyncio.timeout(None if end is None else end - time.time()):
-                await asyncio.sleep(start - time.time())
-                await self._pass_time(BRIEFLY)
-                await capacity.wait_for(self.cloud, self.place)
-        except TimeoutError:
+            done, _ = await asyncio.wait((turn, expiry), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            turn.cancel()
+            expiry.cancel()
+        if expiry in done:
             reason = "The request expired before resources became available"
-            raise ApiError(Code.DEADLINE_EXCEEDED, reason) from None
+            raise ApiError(Code.DEADLINE_EXCEEDED, reason)
+
+    async def _wait_for_turn(self, start: float) -> None:
+        await self.cloud.faults.wait(start - time.time())
+        await self._stay_in_state(BRIEFLY)
+        await capacity.wait_for(self.cloud, self.location)
 
     async def _provision(self) -> None:
-        capacity.check(self.cloud, self.place, self.slices)
-        self.cloud.check_free(self.slices)
+        capacity.check(self.store, self.location, self.slices)
+        check_free(self.store, self.slices)
         self._enter("PROVISIONING")
         for node in self.slices:
-            node.appear()
-        await self._pass_time()
-        await capacity.check_slowly(self.cloud, self.place)
+            node.register()
+        await self._stay_in_state()
+        await capacity.check_slowly(self.cloud, self.location)
         for node in self.slices:
             node.power_on()
         self._enter("ACTIVE")
+        if self._run_seconds is not None:
+            self._tasks.start(self._end_run_after(self._run_seconds))
+
+    async def _end_run_after(self, seconds: float) -> None:
+        await self.cloud.faults.wait(seconds)
+        self._enter("SUSPENDING")
+        await self._suspend("SUSPENDED")
 
     async def _delete(self, operation: Operation, fallback: str) -> None:
-        await self._pass_time()
+        await self._stay_in_state()
         if self.cloud.faults.failing_deletes:
             self.cloud.faults.failing_deletes -= 1
             self._remove_nodes()
@@ -176,9 +199,9 @@ class QueuedResource(Resource):
             operation.fail(INTERNAL)
         else:
             operation.succeed()
-            self.vanish()
+            self.remove()
 
-    async def _show_preemption(
+    async def _report_preemption(
         self, nodes: list[Node], shape: PreemptionShape, delay: float
     ) -> None:
         if delay:
@@ -186,7 +209,7 @@ class QueuedResource(Resource):
         for node in nodes:
             node.mark_preempted()
         if shape == "vanish":
-            self.vanish()
+            self.remove()
         elif shape == "suspended":
             self._remove_nodes()
             self._enter("SUSPENDED")
@@ -196,13 +219,13 @@ class QueuedResource(Resource):
             if shape == "suspending":
                 self._remove_nodes()
             else:
-                await self._pass_time(0.5, held_as="PREEMPTED")
+                await self._stay_in_state(0.5, held_as="PREEMPTED")
             self._enter("SUSPENDING")
             await self._suspend("FAILED" if shape == "failed" else "SUSPENDED")
 
     async def _suspend(self, final_state: str) -> None:
         self._begin_deleting_nodes()
-        await self._pass_time()
+        await self._stay_in_state()
         self._remove_nodes()
         self.state = final_state
 
@@ -213,12 +236,12 @@ class QueuedResource(Resource):
 
     def _remove_nodes(self) -> None:
         for node in self.nodes:
-            node.vanish()
+            node.remove()
 
     def _node_specs(self) -> list[tuple[str, Json]]:
         specs = []
         for spec in self._spec.get("tpu", {}).get("nodeSpec", []):
-            if self.cloud.projects.parse(spec.get("parent", "")) != (self.place, ""):
+            if self.cloud.projects.parse(spec.get("parent", "")) != (self.location, ""):
                 raise bad_request("The parent of a node must be that of its queued resource")
             node = spec.get("node", {})
             if any(node.get("schedulingConfig", {}).values()):
@@ -240,7 +263,7 @@ class QueuedResource(Resource):
         return [f"{prefix}-{number}" for number in range(count)]
 
 
-def _window(policy: Json) -> tuple[float, float | None]:
+def _window(policy: Json) -> tuple[float, float]:
     """When provisioning may start, at the earliest and at the latest."""
 
     def moment(side: str, interval_key: str) -> float | None:
@@ -249,4 +272,4 @@ def _window(policy: Json) -> tuple[float, float | None]:
         text = policy.get(f"valid{side}Time") or policy.get("validInterval", {}).get(interval_key)
         return datetime.fromisoformat(text).timestamp() if text else None
 
-    return moment("After", "startTime") or 0, moment("Until", "endTime")
+    return moment("After", "startTime") or 0, moment("Until", "endTime") or inf

@@ -11,12 +11,12 @@ from subprocess import DEVNULL
 from typing import Self
 
 from tpuflow.emulator import loopback
-from tpuflow.emulator.activity import Activity
 from tpuflow.emulator.client import EmulatorError
 from tpuflow.emulator.environment import google_settings
 from tpuflow.emulator.faults import Faults
 from tpuflow.emulator.options import Options
-from tpuflow.emulator.workers.directory import Directory
+from tpuflow.emulator.tasks import TaskSet
+from tpuflow.emulator.workers.accounts import Accounts
 from tpuflow.emulator.workers.sandbox import Namespaces, NamespaceSandbox, Sandbox, SandboxError
 
 log = logging.getLogger(__name__)
@@ -29,9 +29,9 @@ class Host:
     def __init__(self, options: Options, faults: Faults, folder: Path, http_address: str) -> None:
         self.faults = faults
         self.folder = folder
-        self.directory = Directory()
+        self.accounts = Accounts()
         self.addresses = loopback.addresses()
-        self.cleanups = Activity()
+        self.cleanups = TaskSet()
         self._options = options
         self._http_address = http_address
         self._ports = loopback.reserve_port(), loopback.reserve_port()
@@ -44,11 +44,11 @@ class Host:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.settle()
+        await self.wait_for_cleanup()
         for holder in self._ports:
             holder.close()
 
-    async def settle(self) -> None:
+    async def wait_for_cleanup(self) -> None:
         """Wait until the workers that were switched off have no process left."""
         await self.cleanups.wait()
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from tpuflow.emulator.options import Json
 
 
-class Directory:
+class Accounts:
     def __init__(self) -> None:
         #: By e-mail address, then by fingerprint.
         self.keys: dict[str, dict[str, Json]] = {}
@@ -22,7 +22,7 @@ class Directory:
         value = {**self.project_metadata[project], **metadata}.get("enable-oslogin", "")
         return value.lower() in ("true", "1", "yes", "y")
 
-    def admit(self, user: str, key: str) -> bool:
+    def is_authorized(self, user: str, key: str) -> bool:
         return any(
             known["key"].split()[:2] == key.split()
             and float(known.get("expirationTimeUsec", "inf")) > time.time() * 1e6
