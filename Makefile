@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	@$(BIN)/tpuflow demo
 
 demo-vllm: $(INSTALLED) .venv-vllm/installed
-	@$(BIN)/python -m tpuflow.cli.demo_vllm .venv-vllm
+	@$(BIN)/python -m tpuflow.demo.vllm_benchmark .venv-vllm
 
 up: $(INSTALLED)
 	@$(BIN)/tpuflow up $(if $(PORT),--port $(PORT))

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tpuflow.local.airflow import outside_environment
+from tpuflow.demo.airflow import outside_environment
 
 TESTS, REPEATS, TARGET = 200, 5, 2.0
 EMPTY = "from airflow.sdk import DAG\ndag = DAG('empty')\n"

@@ -21,8 +21,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from tpuflow.demo.client import wait_until
 from tpuflow.emulator import Emulator
-from tpuflow.local.client import wait_until
 
 TARGET, PERIOD, PATIENCE = 10, 60, 600
 ZONE = "us-east5-b"

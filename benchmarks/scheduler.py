@@ -9,7 +9,7 @@ from functools import partial
 import psutil
 
 from benchmarks.scheduler_rig import PATIENCE, Rig, rig
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 
 #: The setup and the job of each DAG in scheduler_dags.
 USERS_SECONDS = {"ours": 35, "ours_short_setup": 25, "usual": 35}

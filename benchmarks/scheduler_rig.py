@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import DagRun, wait_until
 from tpuflow.emulator import Control, Emulator
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import DagRun, wait_until
 
 PATIENCE = 3600
 

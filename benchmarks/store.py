@@ -22,7 +22,7 @@ from tpuflow.core.metrics import Metric
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
-from tpuflow.results.conclude import compare, record
+from tpuflow.results.recording import compare, record
 from tpuflow.results.spool import Entry
 from tpuflow.settings import Settings
 from tpuflow.store import tables

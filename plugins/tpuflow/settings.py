@@ -18,8 +18,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from tpuflow.core.durations import DAY, HOUR, Duration, Timeout
 from tpuflow.core.errors import BadInput, nearest
+from tpuflow.core.text import decode
 from tpuflow.settings_checks import URL, check_written
-from tpuflow.text import decode
 
 CONFIG_FILE = "config.toml"
 DEPLOYMENT_FILE = "deployment.toml"

@@ -12,10 +12,10 @@ import pytest
 
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.names import DAG_LABEL, RUN_LABEL, slug
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import DagRun, wait_until
 from tpuflow.emulator import Control, Emulator
 from tpuflow.emulator.options import PreemptionShape
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import DagRun, wait_until
 
 __all__ = ["EmulatedAirflow", "EmulatedRun", "emulated_airflow"]
 

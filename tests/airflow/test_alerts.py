@@ -12,7 +12,7 @@ from aiosmtpd.controller import Controller
 
 from tests.results.bigquery_mock import BigQuery
 from tests.support.airflow import in_airflow
-from tpuflow.local.airflow import free_port
+from tpuflow.demo.airflow import free_port
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.airflow import PATIENCE, in_airflow, wait_for_state
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]
 SCRIPT = """#!/bin/bash

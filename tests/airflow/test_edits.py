@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from tests.support.airflow import PATIENCE, in_airflow, pause, reparse, wait_for_state
-from tpuflow.local.airflow import sqlite_url
-from tpuflow.local.client import wait_until
+from tpuflow.demo.airflow import sqlite_url
+from tpuflow.demo.client import wait_until
 from tpuflow.testing import EmulatedRun
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]

@@ -11,8 +11,8 @@ from tests.results.making import STEADY, make_journal, make_plan
 from tests.support.airflow import in_airflow
 from tests.support.browser import browser_page
 from tpuflow.core.names import Owner
-from tpuflow.local.airflow import USER
-from tpuflow.results.conclude import conclude
+from tpuflow.demo.airflow import USER
+from tpuflow.results.recording import conclude
 from tpuflow.settings import Settings
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.programs import ROOT
-from tpuflow.local.airflow import outside_environment
+from tpuflow.demo.airflow import outside_environment
 
 PARSE = """
 import json, runpy, sys

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from tests.support.airflow import PATIENCE, in_airflow
-from tpuflow.local.airflow import USER
-from tpuflow.local.client import wait_until
+from tpuflow.demo.airflow import USER
+from tpuflow.demo.client import wait_until
 
 pytestmark = in_airflow
 

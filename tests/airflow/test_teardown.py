@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.airflow import PATIENCE, SECRET_MARKER, in_airflow, wait_for_state
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from tests.support.airflow import reparse
 from tpuflow.core.errors import TpuflowError
 from tpuflow.core.names import slug
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import DagRun, wait_until
 from tpuflow.emulator import Emulator, EmulatorError
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import DagRun, wait_until
 
 WORKERS = 2
 SHAPES = ["default", "ssh_first", "failed", "node_only", "suspending", "suspended", "vanish"]

@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from tests.support.programs import ROOT
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 
 COMMAND = [sys.executable, "-m", "tpuflow"]
 SUITE = """\

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.fleet.helpers import OTHER_ZONE, ZONE, strangers_node
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 from tpuflow.store.runs import Selection

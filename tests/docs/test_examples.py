@@ -10,8 +10,8 @@ import pytest
 
 from tests.docs.manual import PAGES, blocks
 from tests.support.programs import ROOT
+from tpuflow.demo.airflow import outside_environment
 from tpuflow.emulator import Emulator
-from tpuflow.local.airflow import outside_environment
 
 pytestmark = [pytest.mark.real_clock, pytest.mark.xdist_group("examples")]
 

@@ -13,7 +13,7 @@ from tests.support.discovery import described_api
 from tests.support.leases import ZONE, until
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner
-from tpuflow.local.airflow import outside_environment
+from tpuflow.demo.airflow import outside_environment
 from tpuflow.tools.doctor.checks import FOR_IAP, NEEDED, WANTED, Scope, examine
 
 OWNER = Owner(deployment="tests", dag="doctor", run="run", test="doctor")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import httpx
 
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 
 ZONE, OTHER_ZONE = "us-east5-b", "europe-west4-a"
 PROJECT = "emulated-project"

@@ -17,8 +17,8 @@ from pathlib import Path
 from tests.support.airflow import PATIENCE
 from tests.support.postgres import running_postgres
 from tests.support.programs import ROOT, require
-from tpuflow.local.airflow import free_port
-from tpuflow.local.client import wait_until
+from tpuflow.demo.airflow import free_port
+from tpuflow.demo.client import wait_until
 
 CONTAINER_PATH = re.compile(r"(?<![\w/])/(?=opt/airflow|project/|shared/|run/google/|entrypoint)")
 DATABASE = re.compile(r"://(\w+):(\w+)@(postgres|results):5432/(\w+)")

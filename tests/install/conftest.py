@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import ROOT, require
-from tpuflow.local.airflow import outside_environment
+from tpuflow.demo.airflow import outside_environment
 
 COMPOSER_VERSIONS = ("apache-airflow==3.3.1", "apache-airflow-providers-google==22.4.0")
 #: What use leaves in a checkout.

@@ -12,9 +12,9 @@ import pytest
 from tests.install import compose
 from tests.support.airflow import PATIENCE, wait_for_state
 from tests.support.programs import require
+from tpuflow.demo.client import AirflowClient, wait_until
 from tpuflow.emulator import Control
 from tpuflow.emulator.environment import read_env_file
-from tpuflow.local.client import AirflowClient, wait_until
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 from tpuflow.testing import EmulatedRun

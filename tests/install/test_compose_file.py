@@ -7,7 +7,7 @@ import pytest
 
 from tests.install import compose
 from tests.support.programs import ROOT
-from tpuflow.local.airflow import QUICK_PARSING
+from tpuflow.demo.airflow import QUICK_PARSING
 
 pytestmark = pytest.mark.real_clock
 

@@ -14,9 +14,9 @@ import pytest
 
 from tests.support.airflow import PATIENCE
 from tests.support.programs import require
-from tpuflow.local.airflow import connect
-from tpuflow.local.client import AirflowClient, wait_until
-from tpuflow.local.ports import free_port
+from tpuflow.demo.airflow import connect
+from tpuflow.demo.client import AirflowClient, wait_until
+from tpuflow.demo.ports import free_port
 
 pytestmark = [pytest.mark.xdist_group("installs"), pytest.mark.timeout(1200)]
 

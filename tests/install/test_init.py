@@ -3,7 +3,7 @@ import pytest
 from tests.support.programs import ROOT
 from tpuflow.cli.init import init
 from tpuflow.core.errors import BadInput
-from tpuflow.local.airflow import QUICK_PARSING
+from tpuflow.demo.airflow import QUICK_PARSING
 from tpuflow.suites import load_suite
 
 

@@ -2,7 +2,7 @@
 
 import httpx
 
-from tpuflow.local.client import wait_until
+from tpuflow.demo.client import wait_until
 
 ZONE = "us-east5-b"
 SPEC = ("acceleratorType", "runtimeVersion", "labels", "metadata", "networkConfig", "description")

@@ -28,12 +28,12 @@ from tpuflow.backends.tpu_api.backend import TpuApiBackend
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
 from tpuflow.core.plan import Limit
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import wait_until
 from tpuflow.emulator import Emulator
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
 from tpuflow.engine.services import Services
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import wait_until
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 

@@ -41,7 +41,7 @@ async def event_of(trigger):
 
 
 async def test_the_triggers_fire_and_the_lease_goes_on_from_its_xcoms(triggers, emulator):
-    from tpuflow.provider.ledger import Ledger
+    from tpuflow.provider.xcoms import Ledger
 
     assert (await event_of(triggers["job"]))["status"] == "act"
     assert (await event_of(triggers["lost"]))["status"] == "lost"

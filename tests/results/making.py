@@ -9,7 +9,7 @@ from tpuflow.core.observation import Worker
 from tpuflow.core.plan import Plan
 from tpuflow.core.steps import Step
 from tpuflow.core.tpu import Tpu
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 
 STEPS = (Step(name="setup", kind="setup", script="true"), Step(name="run", kind="work", script="x"))
 STEADY = [100, 101, 99, 100.5, 99.5, 100, 100.8, 99.2]

@@ -8,7 +8,7 @@ from tests.results.making import STEPS, make_journal, make_plan, run_night
 from tests.results.test_readers import OURS, lines, problem, read, report, values
 from tpuflow.core import journal as j
 from tpuflow.core.steps import Report
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 
 SERVE = json.loads((OURS / "serve_ok.json").read_text())
 

@@ -70,7 +70,7 @@ def test_a_migrated_store_opens_without_alembic(tmp_path):
     script = (
         "import sys, tpuflow.results.readers, tpuflow.results.artifacts;"
         "assert 'sqlalchemy' not in sys.modules;"
-        "from tpuflow.results.conclude import Settings, open_store;"
+        "from tpuflow.results.recording import Settings, open_store;"
         "open_store(Settings(home=sys.argv[1]));"
         "assert 'alembic' not in sys.modules"
     )

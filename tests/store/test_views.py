@@ -1,7 +1,7 @@
 from tests.results.making import STEADY, make_journal, make_plan, night, run_night, run_nights
 from tpuflow.core.journal import Leaked
 from tpuflow.results.accepting import accept
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 from tpuflow.store.database import Store
 
 

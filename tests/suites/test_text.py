@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tpuflow.text import decode
+from tpuflow.core.text import decode
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), max_size=8))

@@ -13,9 +13,9 @@ import pytest
 
 from tests.support.programs import ROOT
 from tpuflow.core.errors import TpuflowError
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import wait_until
 from tpuflow.emulator import Emulator
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import wait_until
 from tpuflow.testing import EmulatedRun
 
 in_airflow = pytest.mark.xdist_group("airflow")

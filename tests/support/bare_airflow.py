@@ -80,5 +80,5 @@ def bare_run(bench, tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(value))
     run = BareRun()
     monkeypatch.setattr("tpuflow.provider.states._api", lambda: run)
-    monkeypatch.setattr("tpuflow.provider.ledger.XCom", run)
+    monkeypatch.setattr("tpuflow.provider.xcoms.XCom", run)
     return run

@@ -14,7 +14,7 @@ from tpuflow.core.tpu import Tpu
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
 from tpuflow.engine.services import Services
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 

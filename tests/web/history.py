@@ -8,7 +8,7 @@ from tpuflow.core import journal as j
 from tpuflow.core.metrics import Measurement, Readings
 from tpuflow.core.outcomes import Fault
 from tpuflow.core.tpu import Tpu
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 
 NIGHTS = 24
 LAST = NIGHTS - 1

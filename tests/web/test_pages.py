@@ -12,7 +12,7 @@ from tests.results.making import STEADY, make_journal, make_plan, run_night, run
 from tpuflow.core import journal as j
 from tpuflow.core.metrics import Measurement
 from tpuflow.core.names import Owner
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 from tpuflow.store.database import Store
 
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"

@@ -10,9 +10,9 @@ from tests.support.airflow import in_airflow
 from tests.support.docker import StandIns
 from tests.support.docker_registry import running_registry
 from tests.support.programs import ROOT
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import DagRun, wait_until
 from tpuflow.emulator import Emulator
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import DagRun, wait_until
 
 pytestmark = [in_airflow, pytest.mark.airflow, pytest.mark.timeout(900)]
 

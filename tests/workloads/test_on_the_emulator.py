@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.docker import StandIns
 from tests.support.docker_registry import running_registry
-from tpuflow.cli.demo_vllm import MODEL, cpu_overlay, download_model
+from tpuflow.demo.airflow import outside_environment
+from tpuflow.demo.client import wait_until
+from tpuflow.demo.vllm_benchmark import MODEL, cpu_overlay, download_model
 from tpuflow.emulator import Emulator
-from tpuflow.local.airflow import outside_environment
-from tpuflow.local.client import wait_until
 
 TPU = {"accelerator": "v6e-4", "zones": "us-east5-b", "tier": "spot"}
 VENV = Path(__file__).parents[2] / ".venv-vllm"

@@ -11,7 +11,7 @@ from tpuflow.core.errors import TpuflowError
 
 def demo() -> None:
     """Run a JAX benchmark on an emulated TPU, preempt it mid-run, and watch it recover."""
-    from tpuflow.cli.showcase import preempted_benchmark
+    from tpuflow.demo.jax_benchmark import preempted_benchmark
 
     with _emulator_errors_as_ours():
         preempted_benchmark()
@@ -26,7 +26,7 @@ def up(
     ] = None,
 ) -> None:
     """Start the emulator and Airflow's web UI on loopback, until Ctrl-C."""
-    from tpuflow.cli.demo_up import serve
+    from tpuflow.demo.up import serve
 
     with _emulator_errors_as_ours():
         serve(port)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tpuflow.core.errors import BadInput
-from tpuflow.local.project import shipped_project
+from tpuflow.demo.project import shipped_project
 
 INCLUDED = ("fleets", "kubernetes", "suites", "terraform", "workloads")
 #: Only these are copied, since a checkout may also hold caches and Terraform's state.
@@ -83,7 +83,7 @@ def _for_composer() -> Iterator[tuple[str, str]]:
 
 
 def _settings(folder: Path) -> str:
-    from tpuflow.local.airflow import QUICK_PARSING, sqlite_url
+    from tpuflow.demo.airflow import QUICK_PARSING, sqlite_url
 
     return SETTINGS.format(
         deployment=secrets.token_hex(6),

@@ -273,7 +273,7 @@ def report(
 
 
 def _store() -> "Store":
-    from tpuflow.results.conclude import open_store
+    from tpuflow.results.recording import open_store
     from tpuflow.settings import Settings
 
     return open_store(Settings.load())

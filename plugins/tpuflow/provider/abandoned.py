@@ -14,8 +14,8 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.states import FINISHED, NOT_STARTED, is_paused, run_is_over, run_states
+from tpuflow.provider.xcoms import Ledger
 
 if TYPE_CHECKING:
     from google.cloud.tpu_v2 import Node

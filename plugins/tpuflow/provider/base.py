@@ -19,9 +19,9 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
+from tpuflow.provider.xcoms import Ledger
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease

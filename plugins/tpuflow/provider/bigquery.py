@@ -63,7 +63,7 @@ class TpuResultsToBigQueryOperator(TpuSummaryOperator):
 
     def _stored(self, context: Context) -> tuple[list[Result], list[str]]:
         """Return the whole results, and the tests whose result has not reached the store."""
-        from tpuflow.results.conclude import open_store
+        from tpuflow.results.recording import open_store
 
         reported = list(self.reported(context))
         connections = {each.task.plan_task.tpuflow_conn_id for each in reported}

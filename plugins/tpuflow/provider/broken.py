@@ -9,6 +9,7 @@ from airflow.sdk import DAG, BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.names import slug
+from tpuflow.core.text import decode
 from tpuflow.provider.base import TpuBaseOperator
 from tpuflow.provider.digest import Notifier, send_digest, with_mail
 from tpuflow.provider.last_good import (
@@ -17,12 +18,11 @@ from tpuflow.provider.last_good import (
     began_before_the_mistake,
     verdict_id,
 )
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.states import has_removed_tasks
+from tpuflow.provider.xcoms import Ledger
 from tpuflow.results.digest import digest
-from tpuflow.text import decode
 
 
 class _SuiteProblemOperator(TpuBaseOperator):

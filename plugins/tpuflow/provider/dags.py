@@ -22,11 +22,11 @@ from tpuflow.provider.last_good import (
     forget,
     recall_all,
 )
-from tpuflow.provider.ledger import group_id_of
 from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.suite_files import Source, explain, read_folders, settle_ids
 from tpuflow.provider.task_group import TpuTest
+from tpuflow.provider.xcoms import group_id_of
 from tpuflow.suites import make_suite
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.provider.teardown import TpuTeardownOperator
+from tpuflow.provider.xcoms import Ledger
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease

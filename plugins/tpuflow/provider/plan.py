@@ -26,16 +26,16 @@ from tpuflow.provider.base import (
     TpuLeaseOperator,
     bad_input_is_final,
 )
-from tpuflow.provider.choice import NOT_CHOSEN, look_upstream
 from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
 from tpuflow.provider.last_good import SuiteFile
-from tpuflow.provider.ledger import LeaseTasks, Ledger, group_id_of
 from tpuflow.provider.moves import release_if_moved
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
+from tpuflow.provider.upstream import NOT_CHOSEN, look_upstream
+from tpuflow.provider.xcoms import LeaseTasks, Ledger, group_id_of
 from tpuflow.suites import make_lease
 from tpuflow.suites.overrides import Overrides, with_overlay
 

@@ -13,10 +13,10 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator, bad_input_is_final
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.sensors import SENSOR_COLOR
 from tpuflow.provider.states import FINISHED, task_states
 from tpuflow.provider.trigger import TpuLeaseTrigger
+from tpuflow.provider.xcoms import Ledger
 
 
 class TpuPreemptionSensor(TpuLeaseOperator):

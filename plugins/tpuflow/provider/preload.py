@@ -12,14 +12,14 @@ MODULES = (
     "tpuflow.provider.dags",
     "tpuflow.provider.trigger",
     "tpuflow.provider.services",
-    "tpuflow.results.conclude",
+    "tpuflow.results.recording",
 )
 
 
 def listeners() -> list[object]:
     """Only in the API server: where DAGs are parsed, any listener forbids `end_from_trigger`."""
     is_server = "api-server" in sys.argv[1:3] or "airflow.api_fastapi.main" in sys.modules
-    return [import_module("tpuflow.provider.marking")] if is_server else []
+    return [import_module("tpuflow.provider.listener")] if is_server else []
 
 
 def preload_if_asked() -> None:

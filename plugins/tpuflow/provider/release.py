@@ -16,8 +16,8 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.states import has_removed_tasks, run_states
+from tpuflow.provider.xcoms import Ledger
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -42,7 +42,7 @@ async def give_up(lease: "Lease", ledger: Ledger, reason: str) -> None:
 
 
 async def _store_result(lease: "Lease", ledger: Ledger) -> None:
-    from tpuflow.results.conclude import conclude
+    from tpuflow.results.recording import conclude
 
     plan, journal = lease.plan, lease.journal
     await sync_to_async(ledger.write)(plan, journal)

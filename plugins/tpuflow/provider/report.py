@@ -15,9 +15,9 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.base import bad_input_is_final
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.links import console_urls
 from tpuflow.provider.teardown import TpuTeardownOperator
+from tpuflow.provider.xcoms import Ledger
 
 
 def results_asset(dag_id: str) -> Asset:
@@ -40,7 +40,7 @@ class TpuReportOperator(TpuTeardownOperator):
         self.outlets = [*self.outlets, results_asset(self.dag_id)]
 
     def execute(self, context: Context) -> None:
-        from tpuflow.results.conclude import conclude
+        from tpuflow.results.recording import conclude
 
         ti = context["ti"]
         ledger = Ledger.of(ti, self.plan_task_id)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tpuflow.provider.ledger import Ledger
+from tpuflow.provider.xcoms import Ledger
 
 FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 NOT_STARTED = {None, "scheduled", "up_for_reschedule"}

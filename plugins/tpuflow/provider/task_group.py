@@ -10,7 +10,6 @@ from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import TestSpec
-from tpuflow.provider.ledger import group_id_of
 from tpuflow.provider.operators import (
     TpuCreateQueuedResourceOperator,
     TpuDeleteOperator,
@@ -19,6 +18,7 @@ from tpuflow.provider.operators import (
 from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.sensors import TpuJobSensor, TpuReadySensor
+from tpuflow.provider.xcoms import group_id_of
 from tpuflow.suites import make_test
 
 

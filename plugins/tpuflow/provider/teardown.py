@@ -15,10 +15,10 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator
 from tpuflow.provider.form import read_form
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.states import task_state, task_states
 from tpuflow.provider.step import TpuStepOperator
+from tpuflow.provider.xcoms import Ledger
 
 
 class TpuTeardownOperator(TpuLeaseOperator):

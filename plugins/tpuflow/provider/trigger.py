@@ -17,8 +17,8 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.states import FINISHED, NOT_STARTED, run_is_over, task_state, task_states
+from tpuflow.provider.xcoms import Ledger
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease

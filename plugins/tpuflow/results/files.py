@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tpuflow.core.errors import BadInput
-from tpuflow.text import decode
+from tpuflow.core.text import decode
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_TEXT = 200

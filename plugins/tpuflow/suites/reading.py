@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from tpuflow.core.errors import nearest
+from tpuflow.core.text import decode
 from tpuflow.suites.tree import Bare, Map, Null, Overflow, Problem, Seq, is_blank, weight
-from tpuflow.text import decode
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 40

@@ -21,14 +21,14 @@ from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.result import Result
 from tpuflow.provider.hook import TpuHook
 from tpuflow.results import accepting
-from tpuflow.results.conclude import open_store
 from tpuflow.results.pages.evidence import Folder, gather
 from tpuflow.results.pages.rendering import render, static_files
 from tpuflow.results.pages.site import CHART_NIGHTS, Site
+from tpuflow.results.recording import open_store
 from tpuflow.settings import Settings
 from tpuflow.web.access import ViewerDep
-from tpuflow.web.addresses import Addresses
 from tpuflow.web.held import held_tpus
+from tpuflow.web.urls import Addresses
 
 LATEST_RUNS = 60
 HEADERS = {

@@ -20,7 +20,7 @@ TPU = {"accelerator": "v6e-1", "zones": "us-west1-c"}
 def damage(ti, params):
     from airflow.sdk.execution_time.xcom import XCom
 
-    from tpuflow.provider.ledger import Ledger
+    from tpuflow.provider.xcoms import Ledger
 
     ledger = Ledger.of(ti, "plan")
     plan, access = ledger.plan()

@@ -11,11 +11,11 @@ from pathlib import Path
 from secrets import token_hex
 
 from tpuflow.core.errors import BadInput
+from tpuflow.core.text import UNICODE, encoding_of
 from tpuflow.remote.agent.masking import Masker, spellings
 from tpuflow.remote.agent.protocol import KB, MB
 from tpuflow.remote.routes import SSH_ERRORS, Connection
 from tpuflow.remote.ssh import asyncssh
-from tpuflow.text import UNICODE, encoding_of
 
 #: Of a longer output, this much of the start and this much of the end are kept.
 KEPT_BYTES = 64 * KB

@@ -15,7 +15,7 @@ from tpuflow.core.result import Result
 from tpuflow.engine.errors import describe
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.services import Services
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 from tpuflow.tools.runner.records import RunRecords
 
 #: For a delete call that had not gone out when the user left.

@@ -14,18 +14,18 @@ from typing import Any
 
 import typer
 
-from tpuflow.cli.demo_home import DemoHome
-from tpuflow.cli.demo_jax import workers_with_jax
 from tpuflow.core import journal as j
 from tpuflow.core.errors import TpuflowError
 from tpuflow.core.names import DAG_LABEL, RUN_LABEL, slug
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import format_number
+from tpuflow.demo.airflow import LocalAirflow, connect, has_airflow, outside_environment
+from tpuflow.demo.client import AirflowClient, DagRun, wait_until
+from tpuflow.demo.home import DemoHome
+from tpuflow.demo.jax_install import workers_with_jax
+from tpuflow.demo.project import shipped_project
 from tpuflow.emulator import Control, Emulator
 from tpuflow.emulator.environment import read_env_file
-from tpuflow.local.airflow import LocalAirflow, connect, has_airflow, outside_environment
-from tpuflow.local.client import AirflowClient, DagRun, wait_until
-from tpuflow.local.project import shipped_project
 from tpuflow.settings import Settings
 
 RUN_TIMEOUT = 1800

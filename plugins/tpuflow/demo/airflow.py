@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Self
 
 from tpuflow.core.errors import BadInput, TpuflowError
-from tpuflow.local.client import AirflowClient, wait_until
-from tpuflow.local.ports import free_port, listens_on
-from tpuflow.local.restarts import Restarts
+from tpuflow.demo.client import AirflowClient, wait_until
+from tpuflow.demo.ports import free_port, listens_on
+from tpuflow.demo.restarts import Restarts
 
 USER = "admin"
 COMPONENTS = {

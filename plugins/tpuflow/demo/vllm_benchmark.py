@@ -9,11 +9,11 @@ from typing import Any
 
 import typer
 
-from tpuflow.cli import showcase
-from tpuflow.cli.demo_home import DemoHome
 from tpuflow.core.errors import TpuflowError
+from tpuflow.demo import jax_benchmark
+from tpuflow.demo.client import AirflowClient
+from tpuflow.demo.home import DemoHome
 from tpuflow.emulator import Control
-from tpuflow.local.client import AirflowClient
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEST = "serve-small"
@@ -65,7 +65,7 @@ def cpu_overlay(venv: Path, cache: Path) -> dict[str, Any]:
 
 
 def main(venv: Path) -> None:
-    venv, story = venv.absolute(), showcase.Story()
+    venv, story = venv.absolute(), jax_benchmark.Story()
     story.say(f"fetching {MODEL}")
     overlay = {"TPUFLOW_TEST_OVERLAY": json.dumps(cpu_overlay(venv, download_model(venv)))}
     home = DemoHome.find()
@@ -77,13 +77,13 @@ def main(venv: Path) -> None:
             airflow_home, port = Path(scratch), 0
         story.say("starting an emulated Cloud TPU and Airflow")
         with (
-            showcase.emulated_cloud(home, share=[venv]) as (emulator, env),
-            showcase.shipped_airflow(airflow_home, env | overlay, port) as airflow,
+            jax_benchmark.emulated_cloud(home, share=[venv]) as (emulator, env),
+            jax_benchmark.shipped_airflow(airflow_home, env | overlay, port) as airflow,
         ):
             _tell_run(story, airflow.client, emulator.control)
 
 
-def _tell_run(story: showcase.Story, client: AirflowClient, control: Control) -> None:
+def _tell_run(story: jax_benchmark.Story, client: AirflowClient, control: Control) -> None:
     client.set_paused("vllm_nightly", False)
     run = client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
     story.say("triggered the DAG vllm_nightly")
@@ -93,8 +93,8 @@ def _tell_run(story: showcase.Story, client: AirflowClient, control: Control) ->
     if run.state() != "success":
         raise TpuflowError(f"The run failed: {result['reason'] if result else run.states()}")
     shown = {name: value for name, value in result["metrics"].items() if name.startswith(SHOWN)}
-    showcase.print_result({**result, "metrics": shown})
-    showcase.Tpus(control, run).show_that_none_is_left()
+    jax_benchmark.print_result({**result, "metrics": shown})
+    jax_benchmark.Tpus(control, run).show_that_none_is_left()
 
 
 if __name__ == "__main__":

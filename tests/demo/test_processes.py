@@ -12,12 +12,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
-from tpuflow.cli.demo_home import DemoHome
 from tpuflow.core.errors import TpuflowError
-from tpuflow.local.airflow import LocalAirflow
-from tpuflow.local.client import wait_until
-from tpuflow.local.ports import free_port
-from tpuflow.local.restarts import LIMIT, WINDOW_MINUTES, Restarts
+from tpuflow.demo.airflow import LocalAirflow
+from tpuflow.demo.client import wait_until
+from tpuflow.demo.home import DemoHome
+from tpuflow.demo.ports import free_port
+from tpuflow.demo.restarts import LIMIT, WINDOW_MINUTES, Restarts
 
 pytestmark = pytest.mark.real_clock
 
@@ -30,7 +30,7 @@ child.wait()
 OWNER = """
 import os, sys, time
 from pathlib import Path
-from tpuflow.local.airflow import LocalAirflow
+from tpuflow.demo.airflow import LocalAirflow
 
 folder = Path(sys.argv[1])
 airflow = LocalAirflow(folder / "home", folder, {"PYTHONPATH": str(folder / "programs")})

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import typer
 
-from tpuflow.cli.demo_home import DemoHome
-from tpuflow.cli.demo_jax import workers_with_jax
-from tpuflow.cli.showcase import emulated_cloud, shipped_airflow
 from tpuflow.core.errors import BadInput
-from tpuflow.local.airflow import QUICK_PARSING, USER, LocalAirflow, require_airflow
-from tpuflow.local.project import shipped_project
-from tpuflow.local.restarts import Restarts
+from tpuflow.demo.airflow import QUICK_PARSING, USER, LocalAirflow, require_airflow
+from tpuflow.demo.home import DemoHome
+from tpuflow.demo.jax_benchmark import emulated_cloud, shipped_airflow
+from tpuflow.demo.jax_install import workers_with_jax
+from tpuflow.demo.project import shipped_project
+from tpuflow.demo.restarts import Restarts
 
 WELCOME = """
 Airflow:  {url}

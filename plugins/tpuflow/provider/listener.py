@@ -11,7 +11,7 @@ from airflow.models.xcom import XComModel
 from sqlalchemy import select
 from sqlalchemy.orm import object_session
 
-from tpuflow.provider.ledger import JOURNAL_PREFIX, MARKED
+from tpuflow.provider.xcoms import JOURNAL_PREFIX, MARKED
 
 
 @hookimpl

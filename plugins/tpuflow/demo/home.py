@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
+from tpuflow.demo.ports import free_port
 from tpuflow.emulator.environment import env_text, write_env_file
-from tpuflow.local.ports import free_port
 from tpuflow.settings import Settings
 
 DEFAULT_PORT = 8080

@@ -18,7 +18,7 @@ from tpuflow.core.metrics import Measurement
 from tpuflow.core.outcomes import Fault
 from tpuflow.core.tpu import Tpu
 from tpuflow.results.accepting import accept
-from tpuflow.results.conclude import conclude
+from tpuflow.results.recording import conclude
 from tpuflow.store.database import Store
 from tpuflow.store.runs import Selection
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.states import FINISHED, run_states
+from tpuflow.provider.xcoms import Ledger
 
 #: An XCom of the plan of a test that would have run, had it been chosen.
 NOT_CHOSEN = "not_chosen"
