@@ -22,8 +22,8 @@ from tpuflow.core.metrics import Metric
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
-from tpuflow.results.recording import compare, record
-from tpuflow.results.spool import Entry
+from tpuflow.results.recording import judge_against_history, judge_and_save
+from tpuflow.results.spool import PendingResult
 from tpuflow.settings import Settings
 from tpuflow.store import tables
 from tpuflow.store.database import Store
@@ -34,7 +34,7 @@ FIRST_NIGHT = date(2025, 1, 1)
 REPEATS = 15
 
 
-def entry(test: int, night: int, level: float = 100) -> Entry:
+def entry(test: int, night: int, level: float = 100) -> PendingResult:
     source = random.Random(f"{test}/{night}")
     owner = Owner(deployment="d", dag=f"suite-{test % 10}", run=f"run-{night}", test=f"test-{test}")
     result = Result(
@@ -49,7 +49,7 @@ def entry(test: int, night: int, level: float = 100) -> Entry:
         ended_at=night,
         metrics=tuple(MetricResult(name=n, value=source.gauss(level, 1)) for n in METRICS),
     )
-    return Entry(result=result, owner=owner, declared=METRICS)
+    return PendingResult(result=result, owner=owner, declared=METRICS)
 
 
 def copy_first_night(table: sa.Table, key: str, tests: int, **changed: Any) -> sa.Insert:
@@ -62,7 +62,7 @@ def fill(store: Store, tests: int, nights: int) -> None:
     if store.views.tests():
         sys.exit("The database is not empty.")
     for test in range(tests):
-        record(store, entry(test, 0))
+        judge_and_save(store, entry(test, 0))
     source = random.Random(0)
     runs, details, points = tables.runs, tables.details, tables.points
     for night in range(1, nights - 1):
@@ -81,7 +81,7 @@ def fill(store: Store, tests: int, nights: int) -> None:
             if connection.dialect.name == "postgresql" and night.bit_count() == 1:
                 connection.exec_driver_sql("ANALYZE")  # As autovacuum would while the tables grow.
     for test in range(tests):  # One test in ten regresses on the last night.
-        record(store, entry(test, nights - 1, level=100 if test % 10 else 80))
+        judge_and_save(store, entry(test, nights - 1, level=100 if test % 10 else 80))
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -106,8 +106,10 @@ def measure(settings: Settings, nights: int) -> dict[tuple[str, float | None], f
 
     return {
         ("First page: attention list and 14-night grid", 1000): milliseconds(first_page),
-        ("Verdict on a test's 10 metrics", 50): milliseconds(lambda: compare(store, tonight)),
-        ("Verdict, and storing it", None): milliseconds(lambda: record(store, tonight)),
+        ("Verdict on a test's 10 metrics", 50): milliseconds(
+            lambda: judge_against_history(store, tonight)
+        ),
+        ("Verdict, and storing it", None): milliseconds(lambda: judge_and_save(store, tonight)),
         ("One metric's chart", None): milliseconds(lambda: store.views.chart(key)),
     }
 

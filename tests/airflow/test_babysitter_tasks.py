@@ -92,7 +92,7 @@ async def test_the_watch_waits_in_its_trigger_until_the_store_is_back(store_fold
 @pytest.mark.usefixtures("store_folder")
 def test_a_trigger_ignores_keys_of_its_task_that_it_does_not_know():
     from tpuflow.provider.trigger import TpuLeaseTrigger
-    from tpuflow.provider.xcoms import Ledger
+    from tpuflow.provider.xcoms import TaskXComs
 
     task = {"dag_id": "d", "run_id": "r", "task_id": "t.test", "from_the_future": 1}
-    assert TpuLeaseTrigger({"task": task}).ledger == Ledger("d", "r", "t.plan")
+    assert TpuLeaseTrigger({"task": task}).xcoms == TaskXComs("d", "r", "t.plan")

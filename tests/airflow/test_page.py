@@ -12,7 +12,7 @@ from tests.support.airflow import in_airflow
 from tests.support.browser import browser_page
 from tpuflow.core.names import Owner
 from tpuflow.demo.airflow import USER
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 from tpuflow.settings import Settings
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]
@@ -26,7 +26,7 @@ def regression(deployment):
     today = (datetime.now(UTC).date() - make_plan(0).date).days
     for number, speed in enumerate([*STEADY, 70], today - len(STEADY)):
         plan = make_plan(number, dag="paged", test="paged-bench")
-        conclude(settings, plan, make_journal({"speed": speed}), link=link)
+        record_result(settings, plan, make_journal({"speed": speed}), link=link)
 
 
 @pytest.fixture

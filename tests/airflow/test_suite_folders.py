@@ -51,12 +51,12 @@ def test_a_sound_copy_does_not_take_the_place_of_a_broken_original(dags_of):
 
 def test_the_file_that_ran_last_is_the_original_whatever_the_names(dags_of, tmp_path):
     from tpuflow.provider.last_good import LastGood
-    from tpuflow.provider.suite_files import read_folders, settle_ids
+    from tpuflow.provider.suite_files import assign_dag_ids, read_folders
 
     dags_of({"nightly.yaml": SUITE, "nightly-tests.yaml": SUITE})
     sources = read_folders([tmp_path])
     last = LastGood(file=tmp_path / "nightly-tests.yaml", suite=sources[0].suite)
-    ids = {each.path.name: each.dag_id for each in settle_ids(sources, {"nightly": last})}
+    ids = {each.path.name: each.dag_id for each in assign_dag_ids(sources, {"nightly": last})}
     assert ids == {"nightly-tests.yaml": "nightly", "nightly.yaml": "nightly-broken"}
 
 

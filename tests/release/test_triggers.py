@@ -41,7 +41,7 @@ async def event_of(trigger):
 
 
 async def test_the_triggers_fire_and_the_lease_goes_on_from_its_xcoms(triggers, emulator):
-    from tpuflow.provider.xcoms import Ledger
+    from tpuflow.provider.xcoms import TaskXComs
 
     assert (await event_of(triggers["job"]))["status"] == "act"
     assert (await event_of(triggers["lost"]))["status"] == "lost"
@@ -51,7 +51,7 @@ async def test_the_triggers_fire_and_the_lease_goes_on_from_its_xcoms(triggers, 
     # It fires for a watch that it cannot read, too.
     assert any(call["resource"].endswith("/train") for call in emulator.control.calls()[calls:])
 
-    ledger = Ledger("pinned", triggers["job"].state["task"]["run_id"], "plan")
-    plan, _ = ledger.plan()
-    result = await finish(plan, ledger.read(plan))
+    xcoms = TaskXComs("pinned", triggers["job"].state["task"]["run_id"], "plan")
+    plan, _ = xcoms.plan()
+    result = await finish(plan, xcoms.read(plan))
     assert (result.outcome, result.preemptions, held(emulator)) == ("passed", 1, ["train"])

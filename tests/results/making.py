@@ -9,7 +9,7 @@ from tpuflow.core.observation import Worker
 from tpuflow.core.plan import Plan
 from tpuflow.core.steps import Step
 from tpuflow.core.tpu import Tpu
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 
 STEPS = (Step(name="setup", kind="setup", script="true"), Step(name="run", kind="work", script="x"))
 STEADY = [100, 101, 99, 100.5, 99.5, 100, 100.8, 99.2]
@@ -56,7 +56,7 @@ def make_journal(values, *, outcome="passed", message="", accelerator="v6e-4", a
 def run_night(settings, number, speed, *, journal=None, **plan):
     """Conclude one night whose job reported `speed`."""
     values = speed if isinstance(speed, dict | list) else {"speed": speed}
-    return conclude(settings, make_plan(number, **plan), make_journal(values, **journal or {}))
+    return record_result(settings, make_plan(number, **plan), make_journal(values, **journal or {}))
 
 
 def run_nights(settings, speeds, first=0, **options):

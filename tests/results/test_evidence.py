@@ -8,7 +8,7 @@ from tests.results.making import STEPS, make_journal, make_plan, run_night
 from tests.results.test_readers import OURS, lines, problem, read, report, values
 from tpuflow.core import journal as j
 from tpuflow.core.steps import Report
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 
 SERVE = json.loads((OURS / "serve_ok.json").read_text())
 
@@ -125,6 +125,6 @@ def test_what_was_left_out_is_named_in_the_result(tmp_path, settings):
         event.model_copy(update={"readings": readings}) if isinstance(event, j.StepEnded) else event
         for event in make_journal({}).events
     ]
-    result = conclude(settings, make_plan(metrics={}), j.Journal(steps=STEPS, events=events))
+    result = record_result(settings, make_plan(metrics={}), j.Journal(steps=STEPS, events=events))
     assert result.outcome == "passed"
     assert "warning: run: worker-0 and 1 more: values of 'm' that" in result.summary()

@@ -18,7 +18,7 @@ from tpuflow.core.metrics import Measurement
 from tpuflow.core.outcomes import Fault
 from tpuflow.core.tpu import Tpu
 from tpuflow.results.accepting import accept
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 from tpuflow.store.database import Store
 from tpuflow.store.runs import Selection
 
@@ -124,11 +124,11 @@ def test_retries_and_concurrent_writers_store_one_result(store, store_settings):
 def test_a_longer_journal_updates_the_result_and_a_shorter_one_does_not(store_settings):
     plan = make_plan(quarantined=True)
     leaked = make_journal({}).with_event(j.Leaked(at=2000))
-    result = conclude(store_settings, plan, leaked)
+    result = record_result(store_settings, plan, leaked)
     assert (result.outcome, result.ok) == ("failed", False)
     assert plan.name in result.reason
-    assert conclude(store_settings, plan, leaked.with_event(j.Released(at=3000))).ok
-    conclude(store_settings, plan, leaked)
+    assert record_result(store_settings, plan, leaked.with_event(j.Released(at=3000))).ok
+    record_result(store_settings, plan, leaked)
     assert [result.leaked for result in stored(store_settings)] == [False]
 
 
@@ -207,7 +207,7 @@ def test_timeline_and_cost_follow_a_preemption(settings):
         j.Released(at=5000),
     )
     priced = settings.model_copy(update={"prices": {"v6e": 2, "v6e:spot": 1}})
-    result = conclude(priced, make_plan(), j.Journal(steps=STEPS, events=events))
+    result = record_result(priced, make_plan(), j.Journal(steps=STEPS, events=events))
     assert [(span.kind, span.start, span.end) for span in result.timeline] == [
         ("queued", 0, 900),
         ("setup", 900, 1000),
@@ -225,12 +225,12 @@ def test_timeline_and_cost_follow_a_preemption(settings):
 def test_a_borrowed_tpu_costs_only_while_it_is_held(settings):
     events = (ready(0), j.Prepared(at=3600), j.Vacated(at=4500), j.Released(at=9000))
     plan = make_plan(tpu=Tpu(existing="mine", zones=["us-east5-b"]))
-    result = conclude(settings, plan, j.Journal(events=events))
+    result = record_result(settings, plan, j.Journal(events=events))
     assert (result.outcome, result.chip_hours, result.accelerator) == ("cancelled", 1, "v6e-4")
 
 
 def test_an_empty_journal_is_cancelled(settings):
-    result = conclude(settings, make_plan(), j.Journal())
+    result = record_result(settings, make_plan(), j.Journal())
     assert (result.outcome, result.ok, result.attempts) == ("cancelled", False, 0)
 
 
@@ -247,5 +247,5 @@ def test_json_names_only_the_dimensions_that_tell_values_apart(settings):
 
 
 def test_quarantine_does_not_excuse_a_test_that_was_cancelled(settings):
-    result = conclude(settings, make_plan(quarantined=True), j.Journal())
+    result = record_result(settings, make_plan(quarantined=True), j.Journal())
     assert (result.outcome, result.ok) == ("cancelled", False)

@@ -1,7 +1,7 @@
 from tests.results.making import STEADY, make_journal, make_plan, night, run_night, run_nights
 from tpuflow.core.journal import Leaked
 from tpuflow.results.accepting import accept
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 from tpuflow.store.database import Store
 
 
@@ -24,7 +24,7 @@ def test_attention_lists_what_is_unwell_with_the_worst_first(store, store_settin
     run_night(store_settings, 1, 1, test="new", run="by-hand", overrides={"tier": "spot"})
     run_night(store_settings, 1, 1, test="stale", stale=True)
     leak = make_journal({"speed": 1}).with_event(Leaked(at=2000))
-    conclude(store_settings, make_plan(0, test="zleak"), leak)
+    record_result(store_settings, make_plan(0, test="zleak"), leak)
     run_night(store_settings, 1, 1, test="zleak")
     assert listed(store) == [
         ("zleak", "passed"),

@@ -14,7 +14,7 @@ from tpuflow.core.tpu import Tpu
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
 from tpuflow.engine.services import Services
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 from tpuflow.settings import Settings
 from tpuflow.suites import make_test
 
@@ -60,7 +60,7 @@ class Bench:
             await lease.reach(Goal.CONCLUDED)
             await lease.ask_release()
             await lease.reach(Goal.RELEASED)
-        return conclude(self.settings, lease.plan, lease.journal)
+        return record_result(self.settings, lease.plan, lease.journal)
 
     async def run(self, **fields):
         return await self.finish(self.lease(**fields))

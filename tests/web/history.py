@@ -8,7 +8,7 @@ from tpuflow.core import journal as j
 from tpuflow.core.metrics import Measurement, Readings
 from tpuflow.core.outcomes import Fault
 from tpuflow.core.tpu import Tpu
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 
 NIGHTS = 24
 LAST = NIGHTS - 1
@@ -46,7 +46,7 @@ def fill(settings):
             journal = j.Journal(steps=STEPS, events=_events(settings, dag, test, number, start))
             link = f"http://localhost:8080/dags/{dag}/runs/run-{number}/tasks/{test}.report"
             plan = plan.model_copy(update={"date": night})
-            last[test] = conclude(settings, plan, journal, link=link)
+            last[test] = record_result(settings, plan, journal, link=link)
     return last
 
 

@@ -12,7 +12,7 @@ from tests.results.making import STEADY, make_journal, make_plan, run_night, run
 from tpuflow.core import journal as j
 from tpuflow.core.metrics import Measurement
 from tpuflow.core.names import Owner
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 from tpuflow.store.database import Store
 
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
@@ -103,7 +103,7 @@ def test_the_overview_tells_our_trouble_from_the_clouds(client, last):
 def test_a_leak_stands_first_even_after_a_pass(client, settings):
     run_night(settings, 0, 1, test="broken", journal={"outcome": "failed"})
     leaked = make_journal({"speed": 1}).with_event(j.Leaked(at=2000, message="tpu-1 is stuck"))
-    conclude(settings, make_plan(0), leaked)
+    record_result(settings, make_plan(0), leaked)
     sides = attention(client)
     assert list(sides) == ["Leaked TPUs", "Our side"]
     assert "tpu-1 is stuck" in sides["Leaked TPUs"]
@@ -111,7 +111,7 @@ def test_a_leak_stands_first_even_after_a_pass(client, settings):
 
 def test_quarantine_does_not_hide_a_cancelled_test(client, settings):
     run_night(settings, 0, 1, test="flaky", journal={"outcome": "failed"}, quarantined=True)
-    conclude(settings, make_plan(0, quarantined=True), j.Journal())
+    record_result(settings, make_plan(0, quarantined=True), j.Journal())
     assert list(attention(client)) == ["Environment", "Quarantined"]
     assert "1 test needs attention" in read(client, "/")
 
@@ -119,7 +119,7 @@ def test_quarantine_does_not_hide_a_cancelled_test(client, settings):
 def test_silence_does_not_look_like_health(client, settings):
     assert "No results yet" in read(client, "/")
     long_ago = make_plan(0).model_copy(update={"date": make_plan(-3000).date})
-    conclude(settings, long_ago, make_journal({"speed": 1}))
+    record_result(settings, long_ago, make_journal({"speed": 1}))
     assert "Nothing has run for" in read(client, "/")
 
 

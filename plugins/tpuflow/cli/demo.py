@@ -11,10 +11,10 @@ from tpuflow.core.errors import TpuflowError
 
 def demo() -> None:
     """Run a JAX benchmark on an emulated TPU, preempt it mid-run, and watch it recover."""
-    from tpuflow.demo.jax_benchmark import preempted_benchmark
+    from tpuflow.demo.jax_benchmark import run_demo
 
     with _emulator_errors_as_ours():
-        preempted_benchmark()
+        run_demo()
 
 
 def up(

@@ -104,11 +104,11 @@ class Log:
     def about(self, subject: str) -> Callable[[str], None]:
         """Return a function that marks each line with the time and the subject."""
 
-        def say(text: str) -> None:
+        def log(text: str) -> None:
             mark = f"{time.strftime('%H:%M:%S')} {subject}:"
             self.write("\n".join(f"{mark} {line}" for line in text.splitlines()))
 
-        return say
+        return log
 
     def _write_all(self) -> None:
         while (text := self._waiting.get()) is not None:

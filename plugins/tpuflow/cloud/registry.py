@@ -28,7 +28,7 @@ _WORKERS_PLATFORM = {"os": "linux", "architecture": "amd64"}
 
 
 class Repository:
-    """One image name. Raises TryAgain for passing trouble, and BadInput if access is refused."""
+    """One image name. Raises TryAgain for transient trouble, and BadInput if access is refused."""
 
     def __init__(
         self,
@@ -142,8 +142,8 @@ class Repository:
                 f"The registry refused access to {self.name} ({status}). "
                 f"Check the name, and if the image is private, {advice}."
             )
-        passing = response.is_server_error or response.status_code in (408, 429)
-        raise (TryAgain if passing else BadInput)(f"The registry of {self.name} said {status}.")
+        transient = response.is_server_error or response.status_code in (408, 429)
+        raise (TryAgain if transient else BadInput)(f"The registry of {self.name} said {status}.")
 
     def _json(self, response: httpx.Response) -> dict[str, Any]:
         try:

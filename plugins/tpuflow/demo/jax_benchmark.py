@@ -1,4 +1,4 @@
-"""The demo's story: an emulator, a real Airflow, and one run told as it happens."""
+"""`tpuflow demo`: a JAX benchmark on an emulator and a real Airflow, preempted mid-run."""
 
 import json
 import signal
@@ -49,22 +49,22 @@ def shipped_airflow(home: Path, env: Mapping[str, str], port: int = 0) -> LocalA
     return LocalAirflow(home, shipped_project() / "dags", {**adoption, **env}, port)
 
 
-class Story:
+class RunLog:
     """Prints each lease's journal as it grows."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._told: dict[str, int] = {}
+        self._printed: dict[str, int] = {}
 
-    def say(self, text: str, colour: str | None = None) -> None:
+    def log(self, text: str, colour: str | None = None) -> None:
         typer.secho(f"{time.monotonic() - self._began:5.0f}s  {text}", fg=colour)
 
-    def catch_up(self, run: DagRun, test: str) -> None:
-        journal, told = run.journal(f"{test}.plan"), self._told.get(test, 0)
-        for event in journal.events[told:]:
+    def print_new_events(self, run: DagRun, test: str) -> None:
+        journal, printed = run.journal(f"{test}.plan"), self._printed.get(test, 0)
+        for event in journal.events[printed:]:
             if event.message and not isinstance(event, j.Ended):
-                self.say(event.message, "yellow" if isinstance(event, j.Abandoned) else None)
-        self._told[test] = max(told, len(journal.events))
+                self.log(event.message, "yellow" if isinstance(event, j.Abandoned) else None)
+        self._printed[test] = max(printed, len(journal.events))
 
     def follow(self, run: DagRun, test: str, meanwhile: Callable[[], None] = lambda: None) -> None:
         turns = count()
@@ -74,13 +74,13 @@ class Story:
             if next(turns) % 4:  # Airflow's answers take CPU time from the run itself.
                 return False
             over = run.is_over()
-            self.catch_up(run, test)
+            self.print_new_events(run, test)
             return over
 
         wait_until(is_over, "the run to end", RUN_TIMEOUT, pause=0.3)
 
 
-class Tpus:
+class EmulatedTpus:
     """The emulator's resources, or only those of one run: Airflow may have other runs."""
 
     def __init__(self, control: Control, run: DagRun | None = None) -> None:
@@ -103,86 +103,88 @@ class Tpus:
                 self._control.preempt(node["name"])
                 self._has_preempted = True
 
-    def show_that_none_is_left(self) -> None:
+    def check_none_left(self) -> None:
         kinds = self._control.state().values()
         if left := [each["name"] for kind in kinds for each in self._ours(kind)]:
             raise TpuflowError(f"Still there: {', '.join(left)}")
         typer.secho("\nno TPU left", fg="green", bold=True)
 
 
-def preempted_benchmark() -> None:
-    story, home = Story(), DemoHome.find()
+def run_demo() -> None:
+    run_log, home = RunLog(), DemoHome.find()
     if not has_airflow():
-        _without_airflow(story, home)
+        _without_airflow(run_log, home)
         return
-    with home.claim(story.say) as is_ours:
+    with home.claim(run_log.log) as is_ours:
         if is_ours:
-            _in_new_airflow(story, home)
+            _in_new_airflow(run_log, home)
         else:
-            _in_running_airflow(story, home)
+            _in_running_airflow(run_log, home)
 
 
-def _in_new_airflow(story: Story, home: DemoHome) -> None:
+def _in_new_airflow(run_log: RunLog, home: DemoHome) -> None:
     """It has the database of `tpuflow up`, where the run and its logs can be seen afterwards."""
-    options = workers_with_jax(home.path, story.say)
-    story.say("starting an emulated Cloud TPU")
+    options = workers_with_jax(home.path, run_log.log)
+    run_log.log("starting an emulated Cloud TPU")
     with emulated_cloud(home, **options) as (emulator, env):
-        story.say("starting Airflow")
-        with shipped_airflow(home.airflow, env, home.choose_port(None, story.say)) as airflow:
-            _tell_run(story, airflow.client, emulator.control, airflow.check_running)
+        run_log.log("starting Airflow")
+        with shipped_airflow(home.airflow, env, home.choose_port(None, run_log.log)) as airflow:
+            _trigger_and_follow(run_log, airflow.client, emulator.control, airflow.check_running)
 
 
-def _in_running_airflow(story: Story, home: DemoHome) -> None:
+def _in_running_airflow(run_log: RunLog, home: DemoHome) -> None:
     def check_up() -> None:
         if not home.env_file.exists():
             raise TpuflowError("`tpuflow up` has stopped, and with it the demo's Airflow.")
 
     control = Control(read_env_file(home.env_file)["TPUFLOW_EMULATOR_URL"])
     with closing(connect(home.airflow, home.port)) as client:
-        story.say(f"using the emulator and Airflow of `tpuflow up`, at {client.url}")
-        _tell_run(story, client, control, check_up)
+        run_log.log(f"using the emulator and Airflow of `tpuflow up`, at {client.url}")
+        _trigger_and_follow(run_log, client, control, check_up)
 
 
-def _tell_run(
-    story: Story, client: AirflowClient, control: Control, check_airflow: Callable[[], None]
+def _trigger_and_follow(
+    run_log: RunLog, client: AirflowClient, control: Control, check_airflow: Callable[[], None]
 ) -> None:
     client.set_paused("jax_nightly", False)
     run = client.trigger("jax_nightly")
-    story.say("triggered the DAG jax_nightly")
-    tpus = Tpus(control, run)
+    run_log.log("triggered the DAG jax_nightly")
+    tpus = EmulatedTpus(control, run)
 
     def announce(text: str) -> None:
-        story.catch_up(run, TEST)  # The journal has the job's start before any worker runs it.
-        story.say(text, "red")
+        run_log.print_new_events(
+            run, TEST
+        )  # The journal has the job's start before any worker runs it.
+        run_log.log(text, "red")
 
     def meanwhile() -> None:
         check_airflow()
         tpus.preempt_once(announce)
 
-    story.follow(run, TEST, meanwhile)
+    run_log.follow(run, TEST, meanwhile)
     show_result(run.xcom(f"{TEST}.report", "result"), run.states())
-    tpus.show_that_none_is_left()
+    tpus.check_none_left()
 
 
-def _without_airflow(story: Story, home: DemoHome) -> None:
+def _without_airflow(run_log: RunLog, home: DemoHome) -> None:
     suite = shipped_project() / "include/suites/smoke.yaml"
     command = [sys.executable, "-m", "tpuflow", "run", str(suite), f"--test={TEST}", "--json"]
-    options = workers_with_jax(home.path, story.say)
-    story.say("starting an emulated Cloud TPU")
+    options = workers_with_jax(home.path, run_log.log)
+    run_log.log("starting an emulated Cloud TPU")
     with emulated_cloud(home, **options) as (emulator, env), tempfile.TemporaryFile() as printed:
-        story.say(f"Airflow is not installed, so: tpuflow run {suite.name} --test {TEST}")
-        tpus = Tpus(emulator.control)
+        run_log.log(f"Airflow is not installed, so: tpuflow run {suite.name} --test {TEST}")
+        tpus = EmulatedTpus(emulator.control)
         with subprocess.Popen(command, env=outside_environment() | env, stdout=printed) as run:
             try:
                 while run.poll() is None:
-                    tpus.preempt_once(lambda text: story.say(text, "red"))
+                    tpus.preempt_once(lambda text: run_log.log(text, "red"))
                     time.sleep(0.1)
             finally:
                 run.kill()  # Its TPU ends with the emulator.
         printed.seek(0)
         results = json.loads(printed.read() or "[null]")
         show_result(results[0], f"exit status {run.returncode}")
-        tpus.show_that_none_is_left()
+        tpus.check_none_left()
 
 
 def show_result(result: dict[str, Any] | None, ending: object) -> None:

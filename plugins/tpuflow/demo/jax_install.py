@@ -16,14 +16,14 @@ REQUIREMENT = "jax>=0.10,<0.13"
 HAS_JAX = "import importlib.util as util; raise SystemExit(not util.find_spec('jax'))"
 
 
-def workers_with_jax(home: Path, say: Callable[[str], None]) -> dict[str, Any]:
+def workers_with_jax(home: Path, log: Callable[[str], None]) -> dict[str, Any]:
     """Return the emulator's options under which its workers can import JAX."""
     # Like a worker, `-I` sees neither PYTHONPATH nor the user's own packages.
     if subprocess.run([sys.executable, "-I", "-c", HAS_JAX]).returncode == 0:
         return {}
     folder = home / f"jax-{sysconfig.get_config_var('SOABI')}"
     if not folder.exists():
-        say(f"installing JAX for the emulated workers into {folder} (once; about 500 MB)")
+        log(f"installing JAX for the emulated workers into {folder} (once; about 500 MB)")
         _install(folder)
     return {"worker_path": [folder], "worker_env": {"PYTHONPATH": str(folder)}}
 

@@ -65,36 +65,38 @@ def cpu_overlay(venv: Path, cache: Path) -> dict[str, Any]:
 
 
 def main(venv: Path) -> None:
-    venv, story = venv.absolute(), jax_benchmark.Story()
-    story.say(f"fetching {MODEL}")
+    venv, run_log = venv.absolute(), jax_benchmark.RunLog()
+    run_log.log(f"fetching {MODEL}")
     overlay = {"TPUFLOW_TEST_OVERLAY": json.dumps(cpu_overlay(venv, download_model(venv)))}
     home = DemoHome.find()
-    with home.claim(story.say) as is_ours, tempfile.TemporaryDirectory() as scratch:
+    with home.claim(run_log.log) as is_ours, tempfile.TemporaryDirectory() as scratch:
         if is_ours:
-            airflow_home, port = home.airflow, home.choose_port(None, story.say)
+            airflow_home, port = home.airflow, home.choose_port(None, run_log.log)
         else:  # Its workers cannot see the model.
-            story.say("`tpuflow up` is running, so this run's Airflow and logs are temporary")
+            run_log.log("`tpuflow up` is running, so this run's Airflow and logs are temporary")
             airflow_home, port = Path(scratch), 0
-        story.say("starting an emulated Cloud TPU and Airflow")
+        run_log.log("starting an emulated Cloud TPU and Airflow")
         with (
             jax_benchmark.emulated_cloud(home, share=[venv]) as (emulator, env),
             jax_benchmark.shipped_airflow(airflow_home, env | overlay, port) as airflow,
         ):
-            _tell_run(story, airflow.client, emulator.control)
+            _trigger_and_follow(run_log, airflow.client, emulator.control)
 
 
-def _tell_run(story: jax_benchmark.Story, client: AirflowClient, control: Control) -> None:
+def _trigger_and_follow(
+    run_log: jax_benchmark.RunLog, client: AirflowClient, control: Control
+) -> None:
     client.set_paused("vllm_nightly", False)
     run = client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
-    story.say("triggered the DAG vllm_nightly")
-    story.follow(run, TEST)
+    run_log.log("triggered the DAG vllm_nightly")
+    run_log.follow(run, TEST)
     client.set_paused("vllm_nightly", True)  # Without the overlay, it needs a real TPU.
     result = run.xcom(f"{TEST}.report", "result")
     if run.state() != "success":
         raise TpuflowError(f"The run failed: {result['reason'] if result else run.states()}")
     shown = {name: value for name, value in result["metrics"].items() if name.startswith(SHOWN)}
     jax_benchmark.print_result({**result, "metrics": shown})
-    jax_benchmark.Tpus(control, run).show_that_none_is_left()
+    jax_benchmark.EmulatedTpus(control, run).check_none_left()
 
 
 if __name__ == "__main__":

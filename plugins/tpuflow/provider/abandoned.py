@@ -15,7 +15,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.states import FINISHED, NOT_STARTED, is_paused, run_is_over, run_states
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs as Ledger
 
 if TYPE_CHECKING:
     from google.cloud.tpu_v2 import Node

@@ -218,7 +218,7 @@ class TpuBabysitSensor(TpuBaseOperator):
                     services, cast("TpuApiBackend", services.cloud), _claim(hook, state)
                 )
         try:
-            async with _open_sitter(hook, state, self.say) as babysitter:
+            async with _open_babysitter(hook, state, self.say) as babysitter:
                 ending = await babysitter.act()
                 await babysitter.end_commands()
                 return ending
@@ -238,14 +238,14 @@ class TpuBabysitTrigger(TpuTrigger):
 
     async def wait_for_a_step(self) -> str:
         hook, state = await self.load_hook(), dict(self.state)
-        said = ""
+        logged = ""
         while True:
             try:
-                async with _open_sitter(hook, state, self.say) as babysitter:
+                async with _open_babysitter(hook, state, self.say) as babysitter:
                     await babysitter.wait()
             except TryAgain as error:
-                if str(error) != said:
-                    self.say(f"will try again: {(said := str(error))}")
+                if str(error) != logged:
+                    self.say(f"will try again: {(logged := str(error))}")
                 await asyncio.sleep(hook.settings.poll_interval)
                 continue
             except TpuflowError:
@@ -265,8 +265,8 @@ def _claim(hook: TpuHook, state: dict[str, Any]) -> "Claim":
 
 
 @asynccontextmanager
-async def _open_sitter(
-    hook: TpuHook, state: dict[str, Any], say: Callable[[str], None]
+async def _open_babysitter(
+    hook: TpuHook, state: dict[str, Any], log: Callable[[str], None]
 ) -> AsyncIterator["Babysitter"]:
     from tpuflow.engine.memory import Memory
     from tpuflow.provider.services import open_services
@@ -275,7 +275,7 @@ async def _open_sitter(
     memory = Memory.model_validate_json(state["memory"])
     try:
         async with (
-            open_services(hook, say) as services,
+            open_services(hook, log) as services,
             open_watch(
                 services, cast("TpuApiBackend", services.cloud), _claim(hook, state), memory
             ) as babysitter,

@@ -21,7 +21,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -35,17 +35,17 @@ LINGER_SECONDS = 1
 PROMPT_SECONDS = 5
 
 
-def _patience(event: dict[str, Any] | None) -> float:
+def _linger_seconds(event: dict[str, Any] | None) -> float:
     queued = event and time.time() - event.get("at", math.inf) > PROMPT_SECONDS
     return 0 if queued else LINGER_SECONDS
 
 
-async def _advance_without_haste(lease: "Lease", goal: Goal, patience: float) -> bool:
+async def _advance_or_wait_briefly(lease: "Lease", goal: Goal, linger: float) -> bool:
     deadline = None
     while not await lease.advance(goal):
-        if not patience:
+        if not linger:
             return False
-        deadline = deadline or asyncio.get_running_loop().time() + patience
+        deadline = deadline or asyncio.get_running_loop().time() + linger
         try:
             async with asyncio.timeout_at(deadline):
                 await lease.watch(goal)
@@ -183,10 +183,10 @@ class TpuLeaseOperator(TpuBaseOperator):
     def execute_complete(self, context: Context, event: dict[str, Any] | None) -> Any:
         """Every wake-up starts from the journal: the event only spares repeating log lines."""
         self.repeat_output(event)
-        ledger = Ledger.of(context["ti"], self.plan_task_id)
+        xcoms = TaskXComs.of(context["ti"], self.plan_task_id)
         with bad_input_is_final():
-            plan, journal, hook = self.load(context, ledger)
-            lease, reached = asyncio.run(self._pursue(ledger, plan, journal, hook, event))
+            plan, journal, hook = self.load(context, xcoms)
+            lease, reached = asyncio.run(self._advance(xcoms, plan, journal, hook, event))
         self.console_urls = console_urls(plan, lease.journal, hook.settings)
         if not reached:
             from tpuflow.provider.trigger import TpuLeaseTrigger
@@ -194,11 +194,11 @@ class TpuLeaseOperator(TpuBaseOperator):
             state = self.trigger_state(context, plan, lease.journal, hook)
             state["memory"] = lease.observer.memory.model_dump_json()
             self.defer_to(TpuLeaseTrigger(state), event)
-        return self.finish(ledger, plan, lease.progress)
+        return self.finish(xcoms, plan, lease.progress)
 
-    def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
-        stored = ledger.plan()
-        journal = stored and ledger.read(stored[0])
+    def load(self, context: Context, xcoms: TaskXComs) -> tuple[Plan, Journal, TpuHook]:
+        stored = xcoms.plan()
+        journal = stored and xcoms.read(stored[0])
         if not (stored and journal):
             raise BadInput(
                 "This run's plan or journal is missing or damaged. "
@@ -206,9 +206,9 @@ class TpuLeaseOperator(TpuBaseOperator):
             )
         return stored[0], journal, TpuHook.from_stored(stored[1])
 
-    async def _pursue(
+    async def _advance(
         self,
-        ledger: Ledger,
+        xcoms: TaskXComs,
         plan: Plan,
         journal: Journal,
         hook: TpuHook,
@@ -216,15 +216,15 @@ class TpuLeaseOperator(TpuBaseOperator):
     ) -> tuple["Lease", bool]:
         from tpuflow.provider.services import open_lease
 
-        memory, save = (event or {}).get("memory", "{}"), partial(ledger.write, plan)
+        memory, save = (event or {}).get("memory", "{}"), partial(xcoms.write, plan)
         async with open_lease(hook, self.say, plan, journal, memory, save) as lease:
             if event is None:
                 await self.begin(lease)
             if not self.deferrable:
                 while not await lease.advance(self.goal):
-                    if not await watch_unless_marked(lease, self.goal, ledger):
+                    if not await watch_unless_marked(lease, self.goal, xcoms):
                         await lease.ask_release(at_once=True)
-            elif not await _advance_without_haste(lease, self.goal, _patience(event)):
+            elif not await _advance_or_wait_briefly(lease, self.goal, _linger_seconds(event)):
                 return lease, False
             await self._start_the_next_tasks_step(lease)
             return lease, True
@@ -253,11 +253,11 @@ class TpuLeaseOperator(TpuBaseOperator):
             "memory": "{}",
             "goal": self.goal.value,
             "access": hook.arguments,
-            "task": vars(Ledger.of(context["ti"], self.task_id)),
+            "task": vars(TaskXComs.of(context["ti"], self.task_id)),
             "plan_task_id": self.plan_task_id,
         }
 
-    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> Any:
+    def finish(self, xcoms: TaskXComs, plan: Plan, progress: Progress) -> Any:
         """Return the TPU's name, place and addresses, for the user's own tasks."""
         if artifacts := _last_artifacts(progress.journal):
             self.say(artifacts)

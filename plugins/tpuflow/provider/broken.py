@@ -15,13 +15,13 @@ from tpuflow.provider.digest import Notifier, send_digest, with_mail
 from tpuflow.provider.last_good import (
     BROKEN_TASK,
     REMOVED_TASK,
-    began_before_the_mistake,
+    began_before_it_broke,
     verdict_id,
 )
 from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.states import has_removed_tasks
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 from tpuflow.results.digest import digest
 
 
@@ -50,7 +50,7 @@ class BrokenSuiteOperator(_SuiteProblemOperator):
 
     def execute(self, context: Context) -> None:
         self.say(self.problem)
-        if self.plan_ids and began_before_the_mistake(Ledger.of(context["ti"], ""), self.plan_ids):
+        if self.plan_ids and began_before_it_broke(TaskXComs.of(context["ti"], ""), self.plan_ids):
             raise AirflowSkipException("This run began while the suite could still be read.")
         self.fail(context, f"The suite cannot be read. {self.problem}")
 
@@ -60,7 +60,7 @@ class RemovedTestsOperator(_SuiteProblemOperator):
 
     def execute(self, context: Context) -> None:
         has_tests = any(isinstance(task, TpuPlanOperator) for task in self.dag.tasks)
-        if has_tests and not has_removed_tasks(Ledger.of(context["ti"], "")):
+        if has_tests and not has_removed_tasks(TaskXComs.of(context["ti"], "")):
             raise AirflowSkipException("This run began after the edit.")
         self.fail(context, self.problem)
 

@@ -19,12 +19,12 @@ from tpuflow.provider.last_good import (
     REMOVED_TASK,
     LastGood,
     SuiteFile,
-    forget,
-    recall_all,
+    delete_last_good,
+    load_last_good,
 )
 from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.report import TpuReportOperator
-from tpuflow.provider.suite_files import Source, explain, read_folders, settle_ids
+from tpuflow.provider.suite_files import Source, assign_dag_ids, explain, read_folders
 from tpuflow.provider.task_group import TpuTest
 from tpuflow.provider.xcoms import group_id_of
 from tpuflow.suites import make_suite
@@ -81,8 +81,8 @@ def _free_id(task_id: str, suite: Suite, suffix: str = "task") -> str:
 def suite_dags(*folders: Path, notifiers: Sequence[Notifier] = (), **dag_args: Any) -> list[DAG]:
     """Return a DAG for each YAML file in the folders. A broken suite breaks only its own."""
     sources = read_folders(folders)
-    builder = _Builder(notifiers, dag_args, _recall(sources))
-    dags = [builder.dag_of(source) for source in settle_ids(sources, builder.known)]
+    builder = _Builder(notifiers, dag_args, _last_good_if_needed(sources))
+    dags = [builder.dag_of(source) for source in assign_dag_ids(sources, builder.known)]
     present = {dag.dag_id for dag in dags}
     for name, last in builder.known.items():
         # A folder that is missing as a whole is more likely unmounted than emptied.
@@ -94,19 +94,19 @@ def suite_dags(*folders: Path, notifiers: Sequence[Notifier] = (), **dag_args: A
             dags.append(broken.removed_dag(name, last.file, mail, **dag_args))
             broken.keep_verdicts(dags[-1], removed)
         else:
-            forget(name)
+            delete_last_good(name)
     return dags
 
 
-def _recall(sources: list[Source]) -> dict[str, LastGood]:
+def _last_good_if_needed(sources: list[Source]) -> dict[str, LastGood]:
     """Every task parses the folders again, and most have no need to ask."""
     if len({source.dag_id for source in sources if source.suite}) < len(sources):
-        return recall_all()  # Without an answer, a broken suite's runs would lose their tasks.
+        return load_last_good()  # Without an answer, a broken suite's runs would lose their tasks.
     task_id = get_parsing_context().task_id
     if task_id and not task_id.startswith((REMOVED_TASK, BROKEN_TASK)):
         return {}
     try:
-        return recall_all()
+        return load_last_good()
     except Exception:
         log.exception("Could not read how the suites last ran")
         return {}
@@ -122,18 +122,18 @@ class _Builder:
         problem = source.problem
         if source.suite:
             try:
-                return _registered(self._sound(source.path, source.suite), self.dag_args)
+                return _registered(self._from_valid_suite(source.path, source.suite), self.dag_args)
             except Exception as error:
                 problem = explain(source.path, error)
-        if last := (self.known or recall_all()).get(source.dag_id):
+        if last := (self.known or load_last_good()).get(source.dag_id):
             try:
                 file = SuiteFile(source.path, last.suite, problem)
-                return _registered(self._on_last_good(file, problem), self.dag_args)
+                return _registered(self._from_last_good(file, problem), self.dag_args)
             except Exception:
                 log.exception("Could not build %s as it last ran", source.dag_id)
         return broken.broken_dag(source.dag_id, source.path, problem, self.notifiers)
 
-    def _sound(self, path: Path, suite: Suite) -> DAG:
+    def _from_valid_suite(self, path: Path, suite: Suite) -> DAG:
         dag = self._build(SuiteFile(path, suite))
         last = self.known.get(suite.name)
         if last and (removed := last.running_tests_outside(suite)):
@@ -146,7 +146,7 @@ class _Builder:
             )
         return dag
 
-    def _on_last_good(self, file: SuiteFile, problem: str) -> DAG:
+    def _from_last_good(self, file: SuiteFile, problem: str) -> DAG:
         """Runs that have begun keep their tasks. The digest, if any, tells of new ones."""
         tags = {"tpuflow", "broken", *file.suite.tags}
         dag = self._build(file, description=broken.describe(problem), tags=tags)

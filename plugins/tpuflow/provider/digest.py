@@ -53,7 +53,7 @@ class TpuDigestOperator(TpuSummaryOperator):
                 missing.append(f"{each.test}: its report task is {each.state or 'not done'}")
         message = digest(self.dag_id, results, missing)
         self.say(message.text)
-        if missing or not self.only_problems or not all(map(_uneventful, results)):
+        if missing or not self.only_problems or not all(map(_is_clean, results)):
             send_digest(message, self.notifiers, context)
 
 
@@ -67,26 +67,26 @@ def with_mail(notifiers: Sequence[Notifier], addresses: Sequence[str]) -> list[N
 
 def send_digest(message: Digest, notifiers: Sequence[Notifier], context: Context) -> None:
     """One that fails does not hold up the others, and a retry repeats only those that did."""
-    memory = context["task_state_store"]
-    sent = cast("list[str]", memory.get(SENT) or [])
+    task_state = context["task_state_store"]
+    sent = cast("list[str]", task_state.get(SENT) or [])
     failures = []
     for index, notifier in enumerate(notifiers):
         if (key := f"{index}:{hashlib.sha256(message.text.encode()).hexdigest()}") in sent:
             continue
         try:
-            _ready(notifier)(cast("Context", {**context, "digest": message}))
+            _with_mail_defaults(notifier)(cast("Context", {**context, "digest": message}))
         except Exception as error:  # Each notifier has errors of its own.
             context["task"].log.exception("Could not send the digest")
             failures.append(f"{type(notifier).__name__}: {error}")
         else:
             sent = [*sent, key]
-            memory.set(SENT, list(sent))
+            task_state.set(SENT, list(sent))
     if failures:
         raise TryAgain(f"The digest was not sent by {'; '.join(failures)}")
-    memory.delete(SENT)  # Clearing this task sends it again.
+    task_state.delete(SENT)  # Clearing this task sends it again.
 
 
-def _ready(notifier: Notifier) -> Notifier:
+def _with_mail_defaults(notifier: Notifier) -> Notifier:
     """A notifier renders its fields in place, and a second use would render the digest itself."""
     fresh = copy.copy(notifier)
     if MAIL_FIELDS.keys() <= set(getattr(fresh, "template_fields", ())):
@@ -96,7 +96,7 @@ def _ready(notifier: Notifier) -> Notifier:
     return fresh
 
 
-def _uneventful(result: Result) -> bool:
+def _is_clean(result: Result) -> bool:
     fine = result.outcome in (Outcome.PASSED, Outcome.SKIPPED)
     return fine and result.stored and not (result.leaked or result.stale)
 

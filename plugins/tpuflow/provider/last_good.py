@@ -18,7 +18,7 @@ from tpuflow.core.errors import BadInput
 from tpuflow.core.model import Stored, as_stored
 from tpuflow.core.specs import Suite
 from tpuflow.provider.states import has_unfinished_tasks, run_states
-from tpuflow.provider.xcoms import Ledger, group_id_of
+from tpuflow.provider.xcoms import TaskXComs, group_id_of
 
 PREFIX = "tpuflow_suite_"
 BROKEN_TASK = "suite_is_broken"
@@ -48,7 +48,7 @@ class LastGood(Stored):
         return missing if missing and has_unfinished_tasks(self.suite.name, ids) else ()
 
 
-def recall_all() -> dict[str, LastGood]:
+def load_last_good() -> dict[str, LastGood]:
     """By the suite's name. Outside Airflow there is nobody to ask, and no run to protect."""
     if not hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS"):
         return {}
@@ -56,7 +56,7 @@ def recall_all() -> dict[str, LastGood]:
     return {each.suite.name: each for each in found if each}
 
 
-def forget(name: str) -> None:
+def delete_last_good(name: str) -> None:
     with suppress(AirflowRuntimeError):
         Variable.delete(PREFIX + name)
 
@@ -76,11 +76,11 @@ class SuiteFile:
     #: Why the file cannot be read. `suite` is then its last good version.
     problem: str | None = None
 
-    def admit(self, ledger: Ledger, plan_ids: list[str]) -> None:
+    def admit(self, xcoms: TaskXComs, plan_ids: list[str]) -> None:
         """Let a test of this run begin, or raise `BadInput`."""
         if not self.problem:
             self._remember()
-        elif not began_before_the_mistake(ledger, plan_ids):
+        elif not began_before_it_broke(xcoms, plan_ids):
             raise BadInput(f"The suite cannot be read. {self.problem}")
 
     def _remember(self) -> None:
@@ -96,7 +96,7 @@ class SuiteFile:
             log.warning("Could not save the Variable %s: %s", key, error)
 
 
-def began_before_the_mistake(ledger: Ledger, plan_ids: list[str]) -> bool:
+def began_before_it_broke(xcoms: TaskXComs, plan_ids: list[str]) -> bool:
     """In a run that began after it, no plan gets as far as success or the wait for an image."""
-    states = run_states(ledger)
+    states = run_states(xcoms)
     return any(states.get(task_id) in ("success", "deferred") for task_id in plan_ids)

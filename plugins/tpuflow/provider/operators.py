@@ -15,7 +15,7 @@ from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.provider.teardown import TpuTeardownOperator
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -46,41 +46,39 @@ class TpuDeleteOperator(TpuTeardownOperator):
 
     goal = Goal.RELEASED
 
-    def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
+    def load(self, context: Context, xcoms: TaskXComs) -> tuple[Plan, Journal, TpuHook]:
         """With no plan or journal, the run's identity is enough to find the TPU."""
-        if ledger.plan() is None:
+        if xcoms.plan() is None:
             task = self.plan_task
-            ledger.start(*task.plan_for_cleanup(context), task.hook.arguments, task.lease_tasks())
-        return super().load(context, ledger)
+            xcoms.start(*task.plan_for_cleanup(context), task.hook.arguments, task.lease_tasks())
+        return super().load(context, xcoms)
 
     async def begin(self, lease: "Lease") -> None:
-        ledger = Ledger.of(get_current_context()["ti"], self.plan_task_id)
-        await lease.ask_release(
-            at_once=bool(lease.plan.budgets.keep_on_failure and ledger.marked())
-        )
+        xcoms = TaskXComs.of(get_current_context()["ti"], self.plan_task_id)
+        await lease.ask_release(at_once=bool(lease.plan.budgets.keep_on_failure and xcoms.marked()))
 
-    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> None:
+    def finish(self, xcoms: TaskXComs, plan: Plan, progress: Progress) -> None:
         if isinstance(progress.closed, Leaked):
             raise AirflowFailException(progress.closed.message)
         ended = progress.ended
         assert ended
         # One task that succeeds would give the whole group a green tick.
         if ended.outcome is Outcome.SKIPPED and not progress.ever_prepared:
-            self.skip_test(ledger)
-        self.skip_if_branched_around(ledger)
+            self.skip_test(xcoms)
+        self.skip_if_branched_around(xcoms)
         if self._has_report():
             return
-        self.refuse_to_hide_a_failed_task(ledger, progress)
+        self.refuse_to_hide_a_failed_task(xcoms, progress)
         if ended.outcome not in (Outcome.PASSED, Outcome.SKIPPED):
             raise AirflowFailException(
                 f"The TPU is released. The job ended as {ended.outcome}: {ended.message}"
             )
-        self.refuse_to_hide_a_spoilt_run(ledger)
+        self.refuse_to_hide_a_spoilt_run(xcoms)
 
-    def skip_test(self, ledger: Ledger, reason: str = "The test was skipped.") -> NoReturn:
+    def skip_test(self, xcoms: TaskXComs, reason: str = "The test was skipped.") -> NoReturn:
         if self._has_report():  # It answers for the run.
             raise AirflowSkipException(reason)
-        super().skip_test(ledger, reason)
+        super().skip_test(xcoms, reason)
 
     def _has_report(self) -> bool:
         return any(

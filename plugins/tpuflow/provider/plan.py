@@ -34,8 +34,8 @@ from tpuflow.provider.moves import release_if_moved
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
-from tpuflow.provider.upstream import NOT_CHOSEN, look_upstream
-from tpuflow.provider.xcoms import LeaseTasks, Ledger, group_id_of
+from tpuflow.provider.upstream import NOT_CHOSEN, check_upstream
+from tpuflow.provider.xcoms import LeaseTasks, TaskXComs, group_id_of
 from tpuflow.suites import make_lease
 from tpuflow.suites.overrides import Overrides, with_overlay
 
@@ -130,7 +130,7 @@ class TpuPlanOperator(TpuConnectedOperator):
         self.execute(context)
 
     def execute(self, context: Context) -> None:
-        ledger, hook = Ledger.of(context["ti"], self.task_id), self.hook
+        xcoms, hook = TaskXComs.of(context["ti"], self.task_id), self.hook
         with bad_input_is_final():
             hook.check_settings(self.executor or conf.get("core", "executor"))
             if not self._was_deferred:
@@ -138,11 +138,11 @@ class TpuPlanOperator(TpuConnectedOperator):
             try:
                 form = self._form(context)
                 if self._decides_on_skips():
-                    self._wait_for_upstream(context, hook, ledger)
+                    self._wait_for_upstream(context, hook, xcoms)
                 if self.suite_file and not self._was_deferred:
-                    self.suite_file.admit(ledger, [plan.task_id for plan in self.all_plans()])
+                    self.suite_file.admit(xcoms, [plan.task_id for plan in self.all_plans()])
                 if not form.selects(self.test_name):
-                    ledger.set(NOT_CHOSEN, True)
+                    xcoms.set(NOT_CHOSEN, True)
                     self._skip(context, hook, NOT_CHOSEN_REASON)
                 plan, journal = self._checked_plan(context, hook, *self._spec_of_run(form, hook))
             except (BadInput, TryAgain) as error:
@@ -151,9 +151,9 @@ class TpuPlanOperator(TpuConnectedOperator):
         self._start(context, hook, plan, journal)
         self.say(f"{plan.name} will be {', else '.join(map(str, plan.places))}")
 
-    def _wait_for_upstream(self, context: Context, hook: TpuHook, ledger: Ledger) -> None:
+    def _wait_for_upstream(self, context: Context, hook: TpuHook, xcoms: TaskXComs) -> None:
         while True:
-            upstream = look_upstream(self, ledger)
+            upstream = check_upstream(self, xcoms)
             if upstream.failed:
                 raise AirflowFailException(f"{upstream.failed}, before this test, has failed.")
             if upstream.skipped:
@@ -181,9 +181,9 @@ class TpuPlanOperator(TpuConnectedOperator):
         return spec, overrides | overlaid
 
     def _start(self, context: Context, hook: TpuHook, plan: Plan, journal: Journal) -> None:
-        ledger = Ledger.of(context["ti"], self.task_id)
+        xcoms = TaskXComs.of(context["ti"], self.task_id)
         release_if_moved(context, hook, plan, self.say)
-        ledger.start(with_address(plan, ledger), journal, hook.arguments, self.lease_tasks())
+        xcoms.start(with_address(plan, xcoms), journal, hook.arguments, self.lease_tasks())
 
     def lease_tasks(self) -> LeaseTasks:
         tasks = self._own_tasks()

@@ -16,7 +16,7 @@ from tpuflow.provider.base import TpuLeaseOperator, bad_input_is_final
 from tpuflow.provider.sensors import SENSOR_COLOR
 from tpuflow.provider.states import FINISHED, task_states
 from tpuflow.provider.trigger import TpuLeaseTrigger
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 
 class TpuPreemptionSensor(TpuLeaseOperator):
@@ -37,9 +37,9 @@ class TpuPreemptionSensor(TpuLeaseOperator):
         self.recreate = self.acts = recreate
 
     def execute(self, context: Context) -> Any:
-        ledger = Ledger.of(context["ti"], self.plan_task_id)
+        xcoms = TaskXComs.of(context["ti"], self.plan_task_id)
         with bad_input_is_final():
-            plan, journal, hook = self.load(context, ledger)
+            plan, journal, hook = self.load(context, xcoms)
         state = {
             **self.trigger_state(context, plan, journal, hook),
             "beside": self._tasks_beside(),
@@ -71,20 +71,20 @@ class TpuLossTrigger(TpuLeaseTrigger):
         yield TriggerEvent(await self.watch())
 
     async def watch(self) -> dict[str, Any]:
-        ledger = self.ledger
+        xcoms = self.xcoms
         async with self.open_lease() as lease:
             plan, losses_before = lease.plan, lease.progress.preemptions
             while True:
                 loss = await lease.look_for_loss()
                 # Read after looking, so that our own delete is never taken for a loss.
-                progress = lease.progress = await sync_to_async(_progress)(ledger, plan)
+                progress = lease.progress = await sync_to_async(_progress)(xcoms, plan)
                 if progress.preemptions > losses_before:
                     return {"status": "lost", "message": progress.last_loss}
                 if progress.ended or progress.release_asked or lease.has_run_out():
                     return {"status": "over", "message": "the lease has ended without a loss"}
                 if loss:
                     return {"status": "lost", "message": loss}
-                if await sync_to_async(_all_finished)(ledger, self.state["beside"]):
+                if await sync_to_async(_all_finished)(xcoms, self.state["beside"]):
                     return {"status": "over", "message": "the other tasks have finished"}
                 await asyncio.sleep(lease.services.settings.poll_interval)
 
@@ -92,12 +92,12 @@ class TpuLossTrigger(TpuLeaseTrigger):
         """The job is another task's."""
 
 
-def _progress(ledger: Ledger, plan: Plan) -> Progress:
-    journal = ledger.read(plan)
+def _progress(xcoms: TaskXComs, plan: Plan) -> Progress:
+    journal = xcoms.read(plan)
     if journal is None:
         raise LookupError("The lease was started afresh while this sensor watched it.")
     return Progress(journal)
 
 
-def _all_finished(ledger: Ledger, task_ids: list[str]) -> bool:
-    return bool(task_ids) and FINISHED.issuperset(task_states(ledger, task_ids).values())
+def _all_finished(xcoms: TaskXComs, task_ids: list[str]) -> bool:
+    return bool(task_ids) and FINISHED.issuperset(task_states(xcoms, task_ids).values())

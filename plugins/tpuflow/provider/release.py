@@ -17,7 +17,7 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.states import has_removed_tasks, run_states
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -28,7 +28,7 @@ RUN_OVER = "its run ended without releasing the TPU"
 POLLS_FOR_THE_SCHEDULER = 12
 
 
-async def give_up(lease: "Lease", ledger: Ledger, reason: str) -> None:
+async def cancel_and_release(lease: "Lease", xcoms: TaskXComs, reason: str) -> None:
     """End the lease, release its TPU at once, and store what its report task would have."""
     lease.services.log(f"releasing {lease.plan.name}, as {reason}")
     if not (lease.progress.ended or lease.progress.failure):
@@ -36,66 +36,66 @@ async def give_up(lease: "Lease", ledger: Ledger, reason: str) -> None:
     await lease.ask_release(at_once=True)
     await lease.reach(Goal.RELEASED)
     try:
-        await _store_result(lease, ledger)
+        await _store_result(lease, xcoms)
     except AirflowRuntimeError as error:  # The run was deleted, or another task got there first.
         lease.services.log(f"could not save the journal of {lease.plan.name}: {error}")
 
 
-async def _store_result(lease: "Lease", ledger: Ledger) -> None:
-    from tpuflow.results.recording import conclude
+async def _store_result(lease: "Lease", xcoms: TaskXComs) -> None:
+    from tpuflow.results.recording import record_result
 
     plan, journal = lease.plan, lease.journal
-    await sync_to_async(ledger.write)(plan, journal)
-    if report := await sync_to_async(_report_without_result)(ledger, plan):
-        result = await asyncio.to_thread(conclude, lease.services.settings, plan, journal)
+    await sync_to_async(xcoms.write)(plan, journal)
+    if report := await sync_to_async(_report_without_result)(xcoms, plan):
+        result = await asyncio.to_thread(record_result, lease.services.settings, plan, journal)
         await sync_to_async(report.set)("result", result.to_json())
 
 
-def _report_without_result(ledger: Ledger, plan: Plan) -> Ledger | None:
+def _report_without_result(xcoms: TaskXComs, plan: Plan) -> TaskXComs | None:
     """A result that says `leaked` is out of date too."""
-    stored, report = ledger.plan(), ledger.tasks().report
+    stored, report = xcoms.plan(), xcoms.tasks().report
     if not (report and stored and stored[0].generation == plan.generation):
         return None
-    left = ledger.of_task(report).get("result") or {}
+    left = xcoms.of_task(report).get("result") or {}
     is_final = left.get("generation") == plan.generation and not left.get("leaked")
-    return None if is_final else ledger.of_task(report)
+    return None if is_final else xcoms.of_task(report)
 
 
 async def release_stored(
-    ledger: Ledger, stored: tuple[Plan, Journal, Any], reason: str, say: Callable[[str], None]
+    xcoms: TaskXComs, stored: tuple[Plan, Journal, Any], reason: str, log: Callable[[str], None]
 ) -> str | None:
-    """From a task: `give_up` what `Ledger.for_release` returned. Return the leak, if any."""
+    """Release what `TaskXComs.for_release` returned. Return the message of a leak, if any."""
     from tpuflow.provider.services import open_lease
 
     plan, journal, access = stored
     hook = await sync_to_async(TpuHook.loaded)(access)
-    async with open_lease(hook, say, plan, journal, "{}") as lease:
+    async with open_lease(hook, log, plan, journal, "{}") as lease:
         if isinstance(lease.progress.closed, Released):
-            await _store_result(lease, ledger)
+            await _store_result(lease, xcoms)
         else:
-            await give_up(lease, ledger, reason)
+            await cancel_and_release(lease, xcoms, reason)
     closed = lease.progress.closed
     return closed.message if isinstance(closed, Leaked) else None
 
 
-def release_lost_leases(context: Context, say: Callable[[str], None]) -> list[str]:
+def release_lost_leases(context: Context, log: Callable[[str], None]) -> list[str]:
     """Release the leases whose tasks this run has lost. Return why it must not pass, if so."""
-    run, began = Ledger.of(context["ti"], ""), context["dag_run"].start_date
+    run, began = TaskXComs.of(context["ti"], ""), context["dag_run"].start_date
     if not has_removed_tasks(run):
         return []
     removed = [name for name, state in run_states(run).items() if state == "removed"]
-    candidates = [ledger for name in removed for ledger in _instances(run, name)]
+    candidates = [xcoms for name in removed for xcoms in _instances(run, name)]
     leases = {each: stored for each in candidates if (stored := each.for_release(time.time()))}
 
-    async def release(ledger: Ledger) -> str | None:
-        plan, journal, _ = leases[ledger]
+    async def release(xcoms: TaskXComs) -> str | None:
+        plan, journal, _ = leases[xcoms]
         progress = Progress(journal)
         # A run that is cleared after the edit answers only for the tests that it has now.
         is_old = began and plan.generation / 1000 < began.timestamp()
         excused = is_old or (progress.ended and progress.ended.outcome is Outcome.SKIPPED)
         if excused and (progress.closed or not (progress.hold or plan.rerun)):
             return None
-        leak = await release_stored(ledger, leases[ledger], TASKS_REMOVED, say)
+        leak = await release_stored(xcoms, leases[xcoms], TASKS_REMOVED, log)
         if excused and not leak:
             return None
         return f"{plan.owner.test}: {TASKS_REMOVED}. {leak or 'Its TPU is released.'}"
@@ -106,22 +106,22 @@ def release_lost_leases(context: Context, say: Callable[[str], None]) -> list[st
     return [problem for problem in asyncio.run(release_all()) if problem]
 
 
-def _instances(run: Ledger, name: str) -> list[Ledger]:
+def _instances(run: TaskXComs, name: str) -> list[TaskXComs]:
     """Airflow lists a mapped task as `ID_INDEX`, which could also be a plain id."""
-    found = [Ledger(run.dag_id, run.run_id, name)]
+    found = [TaskXComs(run.dag_id, run.run_id, name)]
     if mapped := re.fullmatch(r"(.+)_(\d{1,9})", name):
-        found.append(Ledger(run.dag_id, run.run_id, mapped[1], int(mapped[2])))
+        found.append(TaskXComs(run.dag_id, run.run_id, mapped[1], int(mapped[2])))
     return found
 
 
-async def watch_unless_marked(lease: "Lease", goal: Goal, ledger: Ledger) -> bool:
+async def watch_unless_marked(lease: "Lease", goal: Goal, xcoms: TaskXComs) -> bool:
     """Like `Lease.watch`, but return False if the run is marked while its TPU is being kept."""
     may_keep = lease.plan.budgets.keep_on_failure and not lease.progress.release_at_once
     pause = lease.services.settings.poll_interval if may_keep and goal is Goal.RELEASED else None
     watching = asyncio.create_task(lease.watch(goal))
     try:
         while not (await asyncio.wait([watching], timeout=pause))[0]:
-            if await sync_to_async(ledger.marked)():
+            if await sync_to_async(xcoms.marked)():
                 return False
         watching.result()
         return True

@@ -17,7 +17,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider.base import bad_input_is_final
 from tpuflow.provider.links import console_urls
 from tpuflow.provider.teardown import TpuTeardownOperator
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 
 def results_asset(dag_id: str) -> Asset:
@@ -40,16 +40,16 @@ class TpuReportOperator(TpuTeardownOperator):
         self.outlets = [*self.outlets, results_asset(self.dag_id)]
 
     def execute(self, context: Context) -> None:
-        from tpuflow.results.recording import conclude
+        from tpuflow.results.recording import record_result
 
         ti = context["ti"]
-        ledger = Ledger.of(ti, self.plan_task_id)
-        self.skip_if_branched_around(ledger)
+        xcoms = TaskXComs.of(ti, self.plan_task_id)
+        self.skip_if_branched_around(xcoms)
         with bad_input_is_final():
-            plan, journal, hook = self.load(context, ledger)
+            plan, journal, hook = self.load(context, xcoms)
             journal = _completed(plan, journal)
-            self.refuse_to_hide_a_failed_task(ledger, Progress(journal))
-            result = conclude(hook.settings, plan, journal, link=getattr(ti, "log_url", None))
+            self.refuse_to_hide_a_failed_task(xcoms, Progress(journal))
+            result = record_result(hook.settings, plan, journal, link=getattr(ti, "log_url", None))
         self.console_urls = console_urls(plan, journal, hook.settings)
         self.say(result.summary())
         ti.xcom_push("result", result.to_json())
@@ -58,8 +58,8 @@ class TpuReportOperator(TpuTeardownOperator):
         if not result.stored:
             raise TryAgain("The results database is down. The result is kept, but not yet judged.")
         if result.outcome is Outcome.SKIPPED:
-            self.skip_test(ledger, f"{result.outcome}: {result.reason}")
-        self.refuse_to_hide_a_spoilt_run(ledger)
+            self.skip_test(xcoms, f"{result.outcome}: {result.reason}")
+        self.refuse_to_hide_a_spoilt_run(xcoms)
         if result.outcome is not Outcome.PASSED:
             raise AirflowSkipException(f"{result.outcome}: {result.reason}")
         context["outlet_events"][results_asset(self.dag_id)].extra = result.to_json()

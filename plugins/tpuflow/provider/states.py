@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 NOT_STARTED = {None, "scheduled", "up_for_reschedule"}
@@ -17,31 +17,31 @@ def _api() -> Any:
     return RuntimeTaskInstance
 
 
-def run_states(ledger: Ledger, task_ids: list[str] | None = None) -> dict[str, str | None]:
+def run_states(xcoms: TaskXComs, task_ids: list[str] | None = None) -> dict[str, str | None]:
     """An instance of a mapped task is listed as `ID_INDEX`."""
-    found = _api().get_task_states(dag_id=ledger.dag_id, run_ids=[ledger.run_id], task_ids=task_ids)
-    return dict(found.get(ledger.run_id, {}))
+    found = _api().get_task_states(dag_id=xcoms.dag_id, run_ids=[xcoms.run_id], task_ids=task_ids)
+    return dict(found.get(xcoms.run_id, {}))
 
 
-def task_states(ledger: Ledger, task_ids: Iterable[str]) -> dict[str, str | None]:
-    """Of a mapped task, the instance with the ledger's index."""
+def task_states(xcoms: TaskXComs, task_ids: Iterable[str]) -> dict[str, str | None]:
+    """Of a mapped task, the instance with the same map index."""
     names = list(task_ids)
-    found, suffix = run_states(ledger, names), f"_{ledger.map_index}"
+    found, suffix = run_states(xcoms, names), f"_{xcoms.map_index}"
     return {name: found.get(name + suffix, found.get(name)) for name in names}
 
 
-def task_state(ledger: Ledger) -> str | None:
-    return task_states(ledger, [ledger.task_id])[ledger.task_id]
+def task_state(xcoms: TaskXComs) -> str | None:
+    return task_states(xcoms, [xcoms.task_id])[xcoms.task_id]
 
 
-def run_is_over(ledger: Ledger) -> bool:
+def run_is_over(xcoms: TaskXComs) -> bool:
     """A run that was deleted is over too."""
     states = ["queued", "running"]
-    return not _api().get_dr_count(ledger.dag_id, run_ids=[ledger.run_id], states=states)
+    return not _api().get_dr_count(xcoms.dag_id, run_ids=[xcoms.run_id], states=states)
 
 
-def has_removed_tasks(ledger: Ledger) -> bool:
-    return bool(_api().get_ti_count(ledger.dag_id, run_ids=[ledger.run_id], states=["removed"]))
+def has_removed_tasks(xcoms: TaskXComs) -> bool:
+    return bool(_api().get_ti_count(xcoms.dag_id, run_ids=[xcoms.run_id], states=["removed"]))
 
 
 def has_unfinished_tasks(dag_id: str, task_ids: Sequence[str]) -> bool:

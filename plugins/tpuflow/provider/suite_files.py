@@ -43,7 +43,7 @@ def explain(path: Path, error: Exception) -> str:
     return text if text.startswith(str(path)) else f"{path}: {text}"
 
 
-def settle_ids(sources: list[Source], known: Mapping[str, LastGood]) -> list[Source]:
+def assign_dag_ids(sources: list[Source], known: Mapping[str, LastGood]) -> list[Source]:
     """Give each file an id of its own. Of those that claim one, all but the original are broken."""
     sources = [_with_known_id(source, known) for source in sources]
     claims = defaultdict(list)

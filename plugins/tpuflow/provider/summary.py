@@ -66,7 +66,7 @@ class TpuSummaryOperator(TpuBaseOperator):
                     map_index=index,
                 )
                 name = task.plan_task.test_name + ("" if index < 0 else f"-{index}")
-                yield Reported(name, task, state, _believable(left, state))
+                yield Reported(name, task, state, _result_unless_overruled(left, state))
 
 
 def _instances(task: TpuReportOperator, states: dict[str, Any]) -> dict[int, str | None]:
@@ -78,7 +78,7 @@ def _instances(task: TpuReportOperator, states: dict[str, Any]) -> dict[int, str
     return {-1: states.get(task.task_id)}
 
 
-def _believable(left: dict[str, Any] | None, state: str | None) -> Result | None:
+def _result_unless_overruled(left: dict[str, Any] | None, state: str | None) -> Result | None:
     """A pass stays in XCom when its task is marked failed, or is cleared and never starts."""
     if not left:
         return None

@@ -18,7 +18,7 @@ from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.states import task_state, task_states
 from tpuflow.provider.step import TpuStepOperator
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 
 class TpuTeardownOperator(TpuLeaseOperator):
@@ -29,45 +29,45 @@ class TpuTeardownOperator(TpuLeaseOperator):
         self.as_teardown(setups=self.plan_task, on_failure_fail_dagrun=True)
         self.trigger_rule = TriggerRule.ALL_DONE
 
-    def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
-        if (stored := ledger.for_release(time.time())) is None:
-            return super().load(context, ledger)
+    def load(self, context: Context, xcoms: TaskXComs) -> tuple[Plan, Journal, TpuHook]:
+        if (stored := xcoms.for_release(time.time())) is None:
+            return super().load(context, xcoms)
         plan, journal, access = stored
         return plan, journal, TpuHook.from_stored(access)
 
-    def skip_if_branched_around(self, ledger: Ledger) -> None:
+    def skip_if_branched_around(self, xcoms: TaskXComs) -> None:
         """Marking a run failed also skips tasks, but leaves no successful branch before them."""
         before = sorted(self.plan_task.get_flat_relative_ids(upstream=True))
-        if not before or task_state(ledger) != "skipped":
+        if not before or task_state(xcoms) != "skipped":
             return
         plans = [plan.task_id for plan in self.plan_task.all_plans() if plan.task_id in before]
-        if any(ledger.of_task(task_id).marked() == "failed" for task_id in plans):
+        if any(xcoms.of_task(task_id).marked() == "failed" for task_id in plans):
             return  # What succeeded before it was another test, and no branch.
-        states = set(task_states(ledger, before).values())
+        states = set(task_states(xcoms, before).values())
         if "success" in states and states <= {"success", "skipped"}:
-            self.skip_test(ledger)
+            self.skip_test(xcoms)
 
-    def skip_test(self, ledger: Ledger, reason: str = "The test was skipped.") -> NoReturn:
+    def skip_test(self, xcoms: TaskXComs, reason: str = "The test was skipped.") -> NoReturn:
         """Airflow counts a skipped leaf as green, so fail where that would be false."""
-        if task_state(ledger) in ("failed", "upstream_failed"):
+        if task_state(xcoms) in ("failed", "upstream_failed"):
             raise AirflowFailException("A task before this test has failed.")
         chosen: list[str] = []
         with suppress(BadInput):
             form = read_form(self.dag, get_current_context()["params"])
             chosen = [p.task_id for p in self.plan_task.all_plans() if p.test_name in form.tests]
-        if self.plan_task_id in chosen and set(task_states(ledger, chosen).values()) == {"skipped"}:
+        if self.plan_task_id in chosen and set(task_states(xcoms, chosen).values()) == {"skipped"}:
             raise AirflowFailException(f"None of the tests chosen for this run has run. {reason}")
-        self.refuse_to_hide_a_spoilt_run(ledger)
+        self.refuse_to_hide_a_spoilt_run(xcoms)
         raise AirflowSkipException(reason)
 
-    def refuse_to_hide_a_spoilt_run(self, ledger: Ledger) -> None:
+    def refuse_to_hide_a_spoilt_run(self, xcoms: TaskXComs) -> None:
         """Airflow ignores removed tasks, and a mark that came when only teardowns were left."""
         if lost := release_lost_leases(get_current_context(), self.say):
             raise AirflowFailException("\n".join(["This run has lost tests.", *lost]))
-        if ledger.marked() == "failed":
+        if xcoms.marked() == "failed":
             raise AirflowFailException("The run was marked failed.")
 
-    def refuse_to_hide_a_failed_task(self, ledger: Ledger, progress: Progress) -> None:
+    def refuse_to_hide_a_failed_task(self, xcoms: TaskXComs, progress: Progress) -> None:
         """The journal knows nothing of the user's own tasks, nor of a task that was marked.
 
         And after a clear, the earlier pass stays in XCom until the plan task really starts again.
@@ -77,7 +77,7 @@ class TpuTeardownOperator(TpuLeaseOperator):
             return
         between = self.get_flat_relative_ids(upstream=True) & self.plan_task.get_flat_relative_ids()
         tasks = [self.dag.get_task(task_id) for task_id in sorted({self.plan_task_id, *between})]
-        states = task_states(ledger, [task.task_id for task in tasks])
+        states = task_states(xcoms, [task.task_id for task in tasks])
         for task in tasks:
             state = states[task.task_id]
             essential = task is self.plan_task or isinstance(task, TpuStepOperator)

@@ -18,7 +18,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.states import FINISHED, NOT_STARTED, run_is_over, task_state, task_states
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -88,8 +88,11 @@ class TpuLeaseTrigger(TpuTrigger):
         return f"<{type(self).__name__} {self.state['task']}>"
 
     @property
-    def ledger(self) -> Ledger:
-        task, plan_task_id = Ledger.from_stored(self.state["task"]), self.state.get("plan_task_id")
+    def xcoms(self) -> TaskXComs:
+        task, plan_task_id = (
+            TaskXComs.from_stored(self.state["task"]),
+            self.state.get("plan_task_id"),
+        )
         return task.of_task(plan_task_id) if plan_task_id else task.sibling("plan")
 
     @asynccontextmanager
@@ -105,9 +108,9 @@ class TpuLeaseTrigger(TpuTrigger):
 
     async def wait_for_a_step(self) -> str:
         async with self.open_lease() as lease:
-            if not await release.watch_unless_marked(lease, Goal(self.state["goal"]), self.ledger):
+            if not await release.watch_unless_marked(lease, Goal(self.state["goal"]), self.xcoms):
                 # Here, as the task cannot wake while its DAG is paused.
-                await release.give_up(lease, self.ledger, "its run was marked as ended")
+                await release.cancel_and_release(lease, self.xcoms, "its run was marked as ended")
         return lease.observer.memory.model_dump_json()
 
     async def on_kill(self) -> None:
@@ -119,7 +122,7 @@ class TpuLeaseTrigger(TpuTrigger):
 
     async def _stop_if_stopped(self) -> None:
         """Airflow also kills the trigger of a healthy task when it moves, so check first."""
-        state = await sync_to_async(task_state)(Ledger.from_stored(self.state["task"]))
+        state = await sync_to_async(task_state)(TaskXComs.from_stored(self.state["task"]))
         is_delete = Goal(self.state["goal"]) is Goal.RELEASED
         if state not in FINISHED | CLEARED or (state == "success" and not is_delete):
             return
@@ -130,34 +133,34 @@ class TpuLeaseTrigger(TpuTrigger):
             if not (reason or state in CLEARED):
                 pause = lease.services.settings.poll_interval * release.POLLS_FOR_THE_SCHEDULER
                 await asyncio.sleep(pause)
-                if await sync_to_async(_delete_is_overdue)(self.ledger):
+                if await sync_to_async(_delete_is_overdue)(self.xcoms):
                     reason = "it was stopped, and Airflow did not start its delete task"
-            if reason and not await sync_to_async(_is_released)(self.ledger, lease.plan):
-                await release.give_up(lease, self.ledger, reason)
+            if reason and not await sync_to_async(_is_released)(self.xcoms, lease.plan):
+                await release.cancel_and_release(lease, self.xcoms, reason)
 
     def _why_no_delete_follows(self, state: str | None, is_delete: bool) -> str | None:
-        ledger = self.ledger
+        xcoms = self.xcoms
         if state == "removed":
-            delete = ledger.tasks().delete
-            states = task_states(ledger, filter(None, [ledger.task_id, delete]))
-            if {"removed", None} & {states[ledger.task_id], states.get(delete or "")}:
+            delete = xcoms.tasks().delete
+            states = task_states(xcoms, filter(None, [xcoms.task_id, delete]))
+            if {"removed", None} & {states[xcoms.task_id], states.get(delete or "")}:
                 return release.TASKS_REMOVED
-        if run_is_over(ledger):  # After `dagrun_timeout` no teardown runs.
+        if run_is_over(xcoms):  # After `dagrun_timeout` no teardown runs.
             return release.RUN_OVER
         return f"its delete task was marked {state}" if is_delete and state in FINISHED else None
 
 
-def _delete_is_overdue(ledger: Ledger) -> bool:
+def _delete_is_overdue(xcoms: TaskXComs) -> bool:
     """Nothing holds it up, yet it has not started, as in a DAG that is paused."""
-    tasks = ledger.tasks()
+    tasks = xcoms.tasks()
     if not tasks.delete:
         return False
-    states = task_states(ledger, [ledger.task_id, tasks.delete, *tasks.own, *tasks.others])
+    states = task_states(xcoms, [xcoms.task_id, tasks.delete, *tasks.own, *tasks.others])
     not_started = states.pop(tasks.delete) in NOT_STARTED
     is_idle = set(states.values()) <= {None, *FINISHED}
-    return not_started and is_idle and states[ledger.task_id] == "success"
+    return not_started and is_idle and states[xcoms.task_id] == "success"
 
 
-def _is_released(ledger: Ledger, plan: Plan) -> bool:
-    journal = ledger.read(plan)
+def _is_released(xcoms: TaskXComs, plan: Plan) -> bool:
+    journal = xcoms.read(plan)
     return journal is not None and isinstance(Progress(journal).closed, Released)

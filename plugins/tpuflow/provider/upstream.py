@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tpuflow.provider.states import FINISHED, run_states
-from tpuflow.provider.xcoms import Ledger
+from tpuflow.provider.xcoms import TaskXComs
 
 #: An XCom of the plan of a test that would have run, had it been chosen.
 NOT_CHOSEN = "not_chosen"
@@ -23,30 +23,32 @@ class Upstream:
     unfinished: str | None = None
 
 
-def look_upstream(plan: Any, ledger: Ledger) -> Upstream:
+def check_upstream(plan: Any, xcoms: TaskXComs) -> Upstream:
     """Follow each skip back to where it began.
 
     Airflow skips a task as soon as one of its parents is skipped, and forgets about the others.
     """
-    states, found = run_states(ledger), Upstream()
-    pending, seen = [(plan, ledger.map_index)], set()
+    states, found = run_states(xcoms), Upstream()
+    pending, seen = [(plan, xcoms.map_index)], set()
     while pending:
         task, index = pending.pop()
         inherits_a_skip = False
         for parent in task.upstream_list:
             for number, state in _instances(parent, task, index, states).items():
-                xcoms = replace(ledger, task_id=parent.task_id, map_index=number)
+                parent_xcoms = replace(xcoms, task_id=parent.task_id, map_index=number)
                 if state in ("failed", "upstream_failed"):
                     found.failed = parent.task_id
                 elif state not in FINISHED:
                     found.unfinished = parent.task_id
-                elif state == "success" and _branched_around(parent, task, xcoms):
+                elif state == "success" and _branched_around(parent, task, parent_xcoms):
                     found.skipped = task.task_id
                 elif state == "skipped":
                     inherits_a_skip = True
-                    if xcoms not in seen and not (parent.is_setup and xcoms.get(NOT_CHOSEN)):
+                    if parent_xcoms not in seen and not (
+                        parent.is_setup and parent_xcoms.get(NOT_CHOSEN)
+                    ):
                         pending.append((parent, number))
-                    seen.add(xcoms)
+                    seen.add(parent_xcoms)
         if task is not plan and not inherits_a_skip:
             found.skipped = task.task_id
     return found
@@ -64,7 +66,7 @@ def _instances(
     return {int(match[1]): states[key] for key in states if (match := pattern.fullmatch(key))}
 
 
-def _branched_around(parent: Any, child: Any, xcoms: Ledger) -> bool:
+def _branched_around(parent: Any, child: Any, xcoms: TaskXComs) -> bool:
     choice = (parent.inherits_from_skipmixin and xcoms.get(BRANCH_CHOICE)) or {}
     name = child.task_id
     return name in choice.get("skipped", ()) or name not in choice.get("followed", [name])

@@ -34,7 +34,7 @@ class LeaseTasks(Stored):
 
 
 @dataclass(frozen=True)
-class Ledger:
+class TaskXComs:
     """Values are JSON text, so that Airflow's serializers leave users' text alone."""
 
     dag_id: str
@@ -77,13 +77,13 @@ class Ledger:
                 delete=self.sibling("delete").task_id, report=self.sibling("report").task_id
             )
 
-    def sibling(self, name: str) -> "Ledger":
+    def sibling(self, name: str) -> "TaskXComs":
         """The XComs of another task of the same group."""
         group, dot, _ = self.task_id.rpartition(".")
         return self.of_task(group + dot + name)
 
-    def of_task(self, task_id: str) -> "Ledger":
-        return Ledger(self.dag_id, self.run_id, task_id, self.map_index)
+    def of_task(self, task_id: str) -> "TaskXComs":
+        return TaskXComs(self.dag_id, self.run_id, task_id, self.map_index)
 
     def read(self, plan: Plan) -> Journal | None:
         stored = self.get(_journal_key(plan))

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from subprocess import PIPE
 
-COMPLAINT_BYTES = 1000
+ERROR_BYTES = 1000
 
 
 class Tunnel:
@@ -16,16 +16,16 @@ class Tunnel:
 
     def __init__(self, ours: socket.socket, stderr: asyncio.StreamReader) -> None:
         self.socket = ours
-        self._said = b""
+        self._stderr = b""
         self.listening = asyncio.create_task(self._listen(stderr))
 
-    async def complaint(self) -> str:
+    async def last_error(self) -> str:
         await asyncio.wait([self.listening], timeout=1)
-        return " ".join(self._said.decode(errors="replace").split())
+        return " ".join(self._stderr.decode(errors="replace").split())
 
     async def _listen(self, stderr: asyncio.StreamReader) -> None:
-        while data := await stderr.read(COMPLAINT_BYTES):
-            self._said = (self._said + data)[-COMPLAINT_BYTES:]
+        while data := await stderr.read(ERROR_BYTES):
+            self._stderr = (self._stderr + data)[-ERROR_BYTES:]
 
 
 def tunnel_command(instance: str, port: int, project: str, zone: str) -> list[str]:

@@ -154,7 +154,7 @@ class Connector:
         try:
             return await self._handshake(worker.hostname, worker, sock=tunnel.socket)
         except (OSError, asyncssh.ConnectionLost) as error:
-            raise ConnectionError(await tunnel.complaint() or str(error)) from None
+            raise ConnectionError(await tunnel.last_error() or str(error)) from None
 
     async def _handshake(self, host: str, worker: Worker, **way: Any) -> Connection:
         known = worker.host_keys if self._settings.ssh_check_host_keys else ()

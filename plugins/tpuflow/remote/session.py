@@ -162,9 +162,9 @@ class AgentSession:
 
 
 async def _explain_failed_start(session: _Session | None, error: Exception) -> str:
-    said = b""
+    stderr = b""
     if session:
         with suppress(*BROKEN):
-            said = await asyncio.wait_for(session.process.stderr.read(), 1)
-    words = " ".join(said[-300:].decode(errors="replace").split()) or type(error).__name__
+            stderr = await asyncio.wait_for(session.process.stderr.read(), 1)
+    words = " ".join(stderr[-300:].decode(errors="replace").split()) or type(error).__name__
     return f"SSH works, but the agent, which needs python3 (3.8 or later), did not start: {words}"

@@ -82,7 +82,7 @@ class WorkerGroup:
             AgentSession(self._connector, w, greeting, settings.ssh_timeout) for w in workers
         ]
         self._transfers = asyncio.Semaphore(TRANSFERS)
-        self._longest_question = settings.ssh_timeout / 2
+        self._longest_wait = settings.ssh_timeout / 2
         self._listening: asyncio.Task[None] | None = None
 
     async def look(self, run: str | None, step: Step | None, offsets: Mapping[int, int]) -> Look:
@@ -120,9 +120,7 @@ class WorkerGroup:
         deadline = time.monotonic() + seconds
         try:
             while (left := deadline - time.monotonic()) > 0:
-                if await session.ask(
-                    "await_end", run=run, seconds=min(left, self._longest_question)
-                ):
+                if await session.ask("await_end", run=run, seconds=min(left, self._longest_wait)):
                     return
         except TpuflowError:
             await asyncio.sleep(PAUSE_AFTER_TROUBLE)

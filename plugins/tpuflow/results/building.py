@@ -18,7 +18,9 @@ from tpuflow.store.keys import run_id
 E = TypeVar("E")
 
 
-def build(settings: Settings, plan: Plan, journal: Journal, link: str | None, now: float) -> Result:
+def build_result(
+    settings: Settings, plan: Plan, journal: Journal, link: str | None, now: float
+) -> Result:
     ended = _of(journal, events.StepEnded)
     # A setup step repeats on each new TPU, and only its last run describes the one that counted.
     last = {event.step: event for event in ended}.values()

@@ -19,9 +19,9 @@ from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
 from tpuflow.results.files import JSON_SUFFIXES, MAX_TEXT, as_text, json_objects, read_text
-from tpuflow.results.recording import compare
+from tpuflow.results.recording import judge_against_history
 from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
-from tpuflow.results.spool import Entry
+from tpuflow.results.spool import PendingResult
 from tpuflow.store.database import Store
 from tpuflow.store.keys import run_id
 from tpuflow.store.nights import IMPORT
@@ -59,8 +59,10 @@ def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int
             raise BadInput(f"{path} {error}") from None
     for result in changed.values():
         declared = {metric.name: Metric(better=metric.better) for metric in result.metrics}
-        entry = Entry(result=result, owner=_owner(result), declared=declared)
-        store.runs.save(result if is_json else compare(store, entry), entry.owner, Journal())
+        entry = PendingResult(result=result, owner=_owner(result), declared=declared)
+        store.runs.save(
+            result if is_json else judge_against_history(store, entry), entry.owner, Journal()
+        )
     return len(changed), len(ordered) - len(changed)
 
 

@@ -7,9 +7,9 @@ from tpuflow.core.journal import Journal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
-from tpuflow.results.building import build
+from tpuflow.results.building import build_result
 from tpuflow.results.judging import judge
-from tpuflow.results.spool import Entry, Spool
+from tpuflow.results.spool import PendingResult, Spool
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store, StoreDown
 from tpuflow.store.runs import CONCLUSIVE
@@ -17,20 +17,20 @@ from tpuflow.store.runs import CONCLUSIVE
 log = logging.getLogger(__name__)
 
 
-def conclude(
+def record_result(
     settings: Settings, plan: Plan, journal: Journal, *, link: str | None = None
 ) -> Result:
     """Judge and store a test. Repeatable. If the store is down, the result's `stored` is False."""
-    result = build(settings, plan, journal, link, time.time())
-    entry = Entry(result=result, owner=plan.owner, declared=plan.metrics, journal=journal)
+    result = build_result(settings, plan, journal, link, time.time())
+    entry = PendingResult(result=result, owner=plan.owner, declared=plan.metrics, journal=journal)
     try:
-        return record(open_store(settings), entry)
+        return judge_and_save(open_store(settings), entry)
     except StoreDown as error:
         log.warning("%s %s", error, _spool(settings, entry))
         return judge(result, plan.metrics).model_copy(update={"stored": False})
 
 
-def _spool(settings: Settings, entry: Entry) -> str:
+def _spool(settings: Settings, entry: PendingResult) -> str:
     """A full disk stops SQLite and the spool alike, and the caller can still show the result."""
     folder = settings.home / "spool"
     try:
@@ -44,9 +44,9 @@ def open_store(settings: Settings) -> Store:
     """Open the store, and first give it the results that have waited for it."""
     store = Store.open(settings)
 
-    def take(entry: Entry) -> bool:
+    def take(entry: PendingResult) -> bool:
         try:
-            record(store, entry)
+            judge_and_save(store, entry)
         except Exception as error:  # Drivers refuse a value with errors of their own.
             Store.open(settings)  # If this works, the entry is at fault, and must not block others.
             log.warning("The spooled result %s was refused. %s", entry.result.id, error)
@@ -57,13 +57,13 @@ def open_store(settings: Settings) -> Store:
     return store
 
 
-def record(store: Store, entry: Entry) -> Result:
-    result = compare(store, entry)
+def judge_and_save(store: Store, entry: PendingResult) -> Result:
+    result = judge_against_history(store, entry)
     store.runs.save(result, entry.owner, entry.journal)
     return result
 
 
-def compare(store: Store, entry: Entry) -> Result:
+def judge_against_history(store: Store, entry: PendingResult) -> Result:
     """Judge a result against the runs before it."""
 
     def versions_of(run_id: str) -> dict[str, str]:

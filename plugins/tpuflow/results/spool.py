@@ -19,7 +19,7 @@ from tpuflow.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Entry(Stored):
+class PendingResult(Stored):
     """All that is needed to judge and store a result."""
 
     result: Result
@@ -32,7 +32,7 @@ class Spool:
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.home.expanduser() / "spool" / quote(settings.realm, safe="")
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: PendingResult) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         result = entry.result
         # Names sort into the order of the history.
@@ -41,11 +41,11 @@ class Spool:
             draft.write(entry.model_dump_json().encode())
         Path(draft.name).replace(self._folder / f"{name}.json")
 
-    def drain(self, store: Callable[[Entry], bool]) -> None:
+    def drain(self, store: Callable[[PendingResult], bool]) -> None:
         """Offer each entry, oldest first, and remove those that were taken."""
         for path in sorted(self._folder.glob("*.json")):
             try:
-                entry = Entry.model_validate_json(path.read_bytes())
+                entry = PendingResult.model_validate_json(path.read_bytes())
             except FileNotFoundError:  # Another process has stored it.
                 continue
             except (OSError, ValidationError):

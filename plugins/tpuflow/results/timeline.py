@@ -60,7 +60,7 @@ def holdings(plan: Plan, journal: Journal) -> Iterator[Holding]:
     ready: events.Ready | None = None
     start: float | None = None
     for event in journal.events:
-        if ready and _lets_go(event):
+        if ready and _ends_holding(event):
             yield _holding(place, ready, event.at if start is None else start, event.at)
             ready = start = None
         if isinstance(event, events.Requested):
@@ -82,7 +82,7 @@ def _holding(place: Place, ready: events.Ready, start: float, end: float) -> Hol
     return Holding(place, known.name if known else name, slices, start, end)
 
 
-def _lets_go(event: Event) -> bool:
+def _ends_holding(event: Event) -> bool:
     if isinstance(event, events.Called):
         return event.call == "delete"
     if isinstance(event, events.Abandoned):

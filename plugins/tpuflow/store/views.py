@@ -103,7 +103,7 @@ class Views:
         A night without capacity does not hide the failure before it: both are listed.
         """
         with self._database.read() as connection:
-            pks = set(_unwell(self._recent(connection, dags)))
+            pks = set(_needing_attention(self._recent(connection, dags)))
             results = list(load_results(connection, pks).values())
         accepted = self.accepted(results)
         listed = [r for r in results if r.leaked or r.stale or r.id not in accepted]
@@ -229,7 +229,7 @@ def _precedence(row: sa.Row[Any]) -> tuple[object, ...]:
     return row.night, row.counts, row.source == "airflow", row.started_at, row.pk
 
 
-def _unwell(newest_first: Iterator[sa.Row[Any]]) -> Iterator[int]:
+def _needing_attention(newest_first: Iterator[sa.Row[Any]]) -> Iterator[int]:
     seen, concluded = set(), set()
     for row in newest_first:
         if row.leaked:

@@ -9,7 +9,7 @@ from typing import Any
 from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import LeaseSpec, Suite, TestSpec
 from tpuflow.suites import matrix
-from tpuflow.suites.checks import Faults, faults_of, suite_faults
+from tpuflow.suites.checks import Mistakes, mistakes_in_suite, mistakes_in_test
 from tpuflow.suites.keys import check_keys
 from tpuflow.suites.merging import has, merge_test
 from tpuflow.suites.reading import read_yaml
@@ -56,15 +56,15 @@ def explained(path: Path | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def _blamed_on(fields: Map, location: Location) -> Iterator[None]:
+def _reported_at(fields: Map, location: Location) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
         raise Problem(str(error), *locate(fields, location, None)) from None
 
 
-def _refuse(faults: Faults, fields: Map, line: int | None) -> None:
-    for location, cause in faults:
+def _refuse(mistakes: Mistakes, fields: Map, line: int | None) -> None:
+    for location, cause in mistakes:
         raise Problem(cause, *locate(fields, location, line))
 
 
@@ -77,11 +77,11 @@ def _suite(fields: Any, base: Path) -> Suite:
     first_line = next(iter(fields.lines.values()), None)
     tests = _tests(_templates(fields, first_line), base)
     suite = validate(Suite, fields.without("defaults", "tests"), first_line, tests=tests)
-    _refuse(suite_faults(suite), fields, first_line)
-    with _blamed_on(fields, ("timezone",)):
+    _refuse(mistakes_in_suite(suite), fields, first_line)
+    with _reported_at(fields, ("timezone",)):
         check_timezone(suite.timezone)
     if suite.schedule is not None:
-        with _blamed_on(fields, ("schedule",)):
+        with _reported_at(fields, ("schedule",)):
             check_schedule(suite.schedule)
     return suite
 
@@ -126,12 +126,12 @@ def _tests(templates: list[tuple[Map, int | None]], base: Path) -> list[TestSpec
 
 def build_test(fields: Map, base: Path, line: int | None) -> TestSpec:
     test = validate(TestSpec, fields, line, subject=f"test {fields.get('name')!r}")
-    _refuse(faults_of(test), fields, line)
+    _refuse(mistakes_in_test(test), fields, line)
     if not test.files:
         return test
     for index, path in enumerate(test.files):
-        with _blamed_on(fields, ("files", index)):
+        with _reported_at(fields, ("files", index)):
             resolve_files([path], base)
-    with _blamed_on(fields, ("files",)):
+    with _reported_at(fields, ("files",)):
         uploads = resolve_files(test.files, base)
     return test.model_copy(update={"files": tuple(Path(upload.source) for upload in uploads)})

@@ -8,7 +8,7 @@ from tpuflow.core.errors import nearest
 from tpuflow.core.specs import JOB_VARIABLES, Suite, TestSpec
 from tpuflow.suites.tree import Location
 
-Faults = Iterator[tuple[Location, str]]
+Mistakes = Iterator[tuple[Location, str]]
 
 #: Linux's limits on one variable or argument, and on all those of a process.
 MAX_ARGUMENT_BYTES = 128 * 1024
@@ -17,7 +17,7 @@ MAX_TAG = 100
 MAX_METRIC_NAME = 200
 
 
-def suite_faults(suite: Suite) -> Faults:
+def mistakes_in_suite(suite: Suite) -> Mistakes:
     for index, tag in enumerate(suite.tags):
         if len(tag) > MAX_TAG:
             yield ("tags", index), f"has {len(tag)} characters, and Airflow takes {MAX_TAG}."
@@ -31,7 +31,7 @@ def suite_faults(suite: Suite) -> Faults:
         yield ("start_date",), f"{suite.start_date} is out of range. Write it like 2025-01-31."
 
 
-def faults_of(test: TestSpec) -> Faults:
+def mistakes_in_test(test: TestSpec) -> Mistakes:
     yield from _too_long(test)
     for index, report in enumerate(test.reports):
         if cause := _never_matches(report.path):
@@ -47,7 +47,7 @@ def faults_of(test: TestSpec) -> Faults:
         yield ("stall", "heartbeat"), cause
 
 
-def _too_long(test: TestSpec) -> Faults:
+def _too_long(test: TestSpec) -> Mistakes:
     option = "--env=" if test.container else ""
     sizes = {name: _size(f"{option}{name}={value}") for name, value in test.env.items()}
     for name, size in sizes.items():

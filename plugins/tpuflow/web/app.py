@@ -28,7 +28,7 @@ from tpuflow.results.recording import open_store
 from tpuflow.settings import Settings
 from tpuflow.web.access import ViewerDep
 from tpuflow.web.held import held_tpus
-from tpuflow.web.urls import Addresses
+from tpuflow.web.urls import Urls
 
 LATEST_RUNS = 60
 HEADERS = {
@@ -66,7 +66,7 @@ def _credentials() -> Credentials:
 
 
 def _site(settings: SettingsDep) -> Site:
-    return Site(open_store(settings), Addresses(), datetime.now(UTC).date())
+    return Site(open_store(settings), Urls(), datetime.now(UTC).date())
 
 
 SiteDep = Annotated[Site, Depends(_site)]
@@ -144,7 +144,7 @@ def accept(
         accepting.accept(site.store, result, note=note, author=viewer.name, metrics=metric)
     except BadInput as error:
         raise HTTPException(400, str(error)) from None
-    return RedirectResponse(Addresses().run(result.id), HTTPStatus.SEE_OTHER)
+    return RedirectResponse(Urls().run(result.id), HTTPStatus.SEE_OTHER)
 
 
 def _with_logs(viewer: ViewerDep, result: ResultDep) -> Result:

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 from tpuflow.core.result import Result
 
 
-class Addresses:
+class Urls:
     live = True
 
     def overview(self, **choices: object) -> str:

@@ -20,16 +20,16 @@ TPU = {"accelerator": "v6e-1", "zones": "us-west1-c"}
 def damage(ti, params):
     from airflow.sdk.execution_time.xcom import XCom
 
-    from tpuflow.provider.xcoms import Ledger
+    from tpuflow.provider.xcoms import TaskXComs
 
-    ledger = Ledger.of(ti, "plan")
-    plan, access = ledger.plan()
+    xcoms = TaskXComs.of(ti, "plan")
+    plan, access = xcoms.plan()
     journal = f"journal-{plan.generation}"
     if params["what"] == "no journal":
-        XCom.delete(key=journal, **vars(ledger))
-        ledger.set("plan", {**ledger.get("plan"), "access": {**access, "from_the_future": 1}})
+        XCom.delete(key=journal, **vars(xcoms))
+        xcoms.set("plan", {**xcoms.get("plan"), "access": {**access, "from_the_future": 1}})
     else:
-        ledger.set(journal if params["what"] == "journal" else "plan", '{"events": [{"ty')
+        xcoms.set(journal if params["what"] == "journal" else "plan", '{"events": [{"ty')
 
 
 with DAG("damaged", params={"what": ""}):

@@ -119,7 +119,9 @@ class Lease:
             runs = sorted(self.runs(), key=lambda run: -run.state.read().get("started_at", 0))
             for position, run in enumerate(runs):
                 if self._end(run):
-                    return sum(supervisor.patience(each, self._limits) for each in runs[position:])
+                    return sum(
+                        supervisor.max_stop_seconds(each, self._limits) for each in runs[position:]
+                    )
         return 0
 
     def remove(self) -> float:
@@ -147,8 +149,8 @@ class Lease:
         elif run.state.read().get("ended"):
             return 0
         else:
-            supervisor.Supervisor(run, self._limits, {}, ()).bury()
-        return supervisor.patience(run, self._limits)
+            supervisor.Supervisor(run, self._limits, {}, ()).start_cleanup()
+        return supervisor.max_stop_seconds(run, self._limits)
 
     def _forbid(self, run: Run) -> None:
         """Give a verdict to a run that never started, so that a late launch leaves it alone."""

@@ -67,7 +67,7 @@ def is_alive(identity: Sequence[Any] | None) -> bool:
     return bool(process and identity == [process.pid, process.started, boot_id()])
 
 
-def wear(label: int) -> None:
+def set_label(label: int) -> None:
     """Label this process and all its descendants.
 
     Linux ignores the limit on resident memory, yet hands it down whatever a child does to its
@@ -80,8 +80,8 @@ def wear(label: int) -> None:
 def family(label: int, ancestor: int | None = None) -> list[int]:
     """Return who wears the label, and their and the ancestor's descendants, oldest first."""
     processes = sorted(everyone(), key=lambda process: (process.started, process.pid))
-    worn = b" %d " % label
-    members = {each.pid for each in processes if worn in read(each.pid, "limits")}
+    marker = b" %d " % label
+    members = {each.pid for each in processes if marker in read(each.pid, "limits")}
     while True:
         more = {each.pid for each in processes if each.parent in members or each.parent == ancestor}
         if more <= members:
@@ -143,13 +143,13 @@ def detach(announce: Callable[[], None], work: Callable[[], None]) -> None:
             rename(b"tpuflow-supervisor")
             _prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
             announce()
-            _let_go_of_files()
+            _close_inherited_files()
             work()
     finally:
         os._exit(0)
 
 
-def _let_go_of_files() -> None:
+def _close_inherited_files() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(nothing, standard)

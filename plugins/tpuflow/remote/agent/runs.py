@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tpuflow.remote.agent.protocol import Json
 
 STOPPED = 143
-GLANCE_SECONDS = 0.2
+POLL_SECONDS = 0.2
 
 
 class Run:
@@ -45,7 +45,7 @@ class Run:
             left = deadline - time.monotonic()
             if left <= 0:
                 return False
-            time.sleep(min(left, GLANCE_SECONDS))
+            time.sleep(min(left, POLL_SECONDS))
         return True
 
     def members(self) -> list[int]:

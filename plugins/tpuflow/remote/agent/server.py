@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 #: sshd may never notice that a client is gone. One that is not connects again.
 IDLE_SECONDS = 900
-PASSING_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+TRANSIENT_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class Agent:
@@ -164,7 +164,7 @@ def _answer(agent: Agent, request: Json) -> bytes:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return frame({"refused": "the disk is full"})
-        return frame({"failed" if error.errno in PASSING_ERRORS else "refused": str(error)})
+        return frame({"failed" if error.errno in TRANSIENT_ERRORS else "refused": str(error)})
     except Exception as error:
         return frame({"failed": f"{type(error).__name__}: {error}"})
     result, payload = result if isinstance(result, tuple) else (result, b"")

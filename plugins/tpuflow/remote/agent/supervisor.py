@@ -28,7 +28,7 @@ LINGER_SECONDS = 0.5
 CANNOT_RUN = 126
 
 
-def patience(run: Run, limits: Limits) -> float:
+def max_stop_seconds(run: Run, limits: Limits) -> float:
     """Return the longest that ending a run can take."""
     return float(run.spec.read().get("grace", 0) + limits.cleanup_seconds + 2 * KILL_SECONDS)
 
@@ -57,9 +57,9 @@ class Supervisor:
             lambda: self._announce("supervisor", started_at=time.time()), self._supervise
         )
 
-    def bury(self) -> None:
+    def start_cleanup(self) -> None:
         """Stand in for a supervisor that is gone: end what it left, but give no verdict."""
-        processes.detach(lambda: self._announce("undertaker"), self._bury)
+        processes.detach(lambda: self._announce("undertaker"), self._clean_up_orphans)
 
     def _announce(self, role: str, **fields: object) -> None:
         # Handlers, since a job would inherit signals that are ignored.
@@ -85,20 +85,20 @@ class Supervisor:
         lives_on = self._spec["kind"] == "setup" and not stopped
         if not lives_on:
             self._wait(lambda: self._childless, LINGER_SECONDS)
-            self._wind_up()
-        self._give_verdict(code, ended_at)
+            self._stop_and_clean_up()
+        self._record_exit(code, ended_at)
         if lives_on:
             needs_cleanup = self._spec["has_cleanup"]
             self._wait(lambda: self._stop_asked or (self._childless and not needs_cleanup), inf)
-            self._wind_up()
-        self._sign_off()
+            self._stop_and_clean_up()
+        self._record_end()
 
-    def _bury(self) -> None:
+    def _clean_up_orphans(self) -> None:
         self._open_pipes()
         if self._spec["has_secrets"]:  # We do not know them, so could not mask them.
             self._job_output = subprocess.DEVNULL
-        self._wind_up()
-        self._sign_off()
+        self._stop_and_clean_up()
+        self._record_end()
 
     def _run_script(self) -> tuple[int, bool]:
         """Return its exit code, and whether it had to be stopped."""
@@ -124,7 +124,7 @@ class Supervisor:
         self._end_processes(self._spec["grace"])
         return script.returncode or STOPPED, True
 
-    def _wind_up(self) -> None:
+    def _stop_and_clean_up(self) -> None:
         self._end_processes(self._spec["grace"])
         if self._spec["has_cleanup"] and not self._run.state.read().get("cleaned"):
             self._clean_up()
@@ -139,7 +139,7 @@ class Supervisor:
                 self._note(f"the cleanup failed with exit code {cleanup.returncode}")
             self._end_processes(grace=0)
 
-    def _give_verdict(self, code: int, ended_at: float) -> None:
+    def _record_exit(self, code: int, ended_at: float) -> None:
         self._drain()
         if self._tracer:
             self._tracer.gather_crashes()
@@ -162,7 +162,7 @@ class Supervisor:
             log_size=self._log.size,
         )
 
-    def _sign_off(self) -> None:
+    def _record_end(self) -> None:
         self._drain()
         self._run.state.update(ended=not self._members())
 
@@ -178,7 +178,7 @@ class Supervisor:
                 stderr=subprocess.STDOUT,
                 executable=self._spec["bash"],
                 start_new_session=True,
-                preexec_fn=lambda: processes.wear(self._run.label),
+                preexec_fn=lambda: processes.set_label(self._run.label),
             )
         except (OSError, ValueError) as error:
             self._note(f"the {name} could not be started: {error}")
@@ -216,7 +216,7 @@ class Supervisor:
         self._reap()
 
     def _wait(self, is_done: Callable[[], bool], seconds: float) -> bool:
-        """Keep the log and bury the dead until it is done, or for so long."""
+        """Write the log and reap children, until `is_done` or for at most `seconds`."""
         deadline = time.monotonic() + seconds
         while True:
             self._reap()

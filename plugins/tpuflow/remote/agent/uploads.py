@@ -1,4 +1,4 @@
-"""Uploaded files in the working folder. A ledger tells them from what the job wrote there."""
+"""Uploaded files in the working folder. An index tells them from what the job wrote there."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Uploads:
     def __init__(self, work: Path) -> None:
         self._work = work
         #: Lines of a path and its `_stamp` as uploaded. A folder's stamp is null.
-        self._ledger = work.with_name("uploaded")
+        self._index = work.with_name("uploaded")
 
     def write(self, draft: Path, piece: Json, data: bytes) -> None:
         target = self._work / piece["target"]
@@ -63,15 +63,15 @@ class Uploads:
 
     def _read(self) -> dict[str, list[int] | None]:
         uploaded = {}
-        for line in self._ledger.read_text().splitlines() if self._ledger.exists() else ():
+        for line in self._index.read_text().splitlines() if self._index.exists() else ():
             with suppress(ValueError):  # Cut short by a full disk.
                 name, stamp = json.loads(line)
                 uploaded[name] = stamp
         return uploaded
 
     def _record(self, stamps: Mapping[str, list[int] | None], mode: str) -> None:
-        with self._ledger.open(mode) as ledger:
-            ledger.writelines(f"{json.dumps(entry)}\n" for entry in stamps.items())
+        with self._index.open(mode) as index:
+            index.writelines(f"{json.dumps(entry)}\n" for entry in stamps.items())
 
 
 def _stamp(path: Path) -> list[int]:

@@ -15,7 +15,7 @@ from tpuflow.core.result import Result
 from tpuflow.engine.errors import describe
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.services import Services
-from tpuflow.results.recording import conclude
+from tpuflow.results.recording import record_result
 from tpuflow.tools.runner.records import RunRecords
 
 #: For a delete call that had not gone out when the user left.
@@ -47,7 +47,7 @@ async def run_test(
                 await asyncio.wait_for(_delete_without_the_workers(lease), LAST_CALL_SECONDS)
         if not lease.progress.closed:
             await _report_leak(lease, "the command was interrupted")
-    result = await asyncio.to_thread(conclude, services.settings, plan, lease.journal)
+    result = await asyncio.to_thread(record_result, services.settings, plan, lease.journal)
     if isinstance(lease.progress.closed, Released):
         records.remove(plan)
     return result
