@@ -16,14 +16,19 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from tpuflow.core.durations import DAY, HOUR, Duration, Timeout
+from tpuflow.core.accelerators import GENERATIONS
+from tpuflow.core.durations import DAY, HOUR, Duration, Timeout, parse_duration
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.text import decode
-from tpuflow.settings_checks import URL, check_written
+from tpuflow.core.tpu import Tier
+from tpuflow.core.validation import first_error
 
 CONFIG_FILE = "config.toml"
 DEPLOYMENT_FILE = "deployment.toml"
 
+URL = r"^https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/\S*)?$"
+_DURATION = re.compile(r"(.*_)?(wait|max_age)|keep_on_failure|startup")
+_DURATION_IN_A_TEST = re.compile(rf"{_DURATION.pattern}|(.*_)?timeout")
 
 log = logging.getLogger(__name__)
 
@@ -124,9 +129,10 @@ class Settings(BaseSettings):
         try:
             return cls(**{**_read_toml(home / DEPLOYMENT_FILE), **config, **chosen, "home": home})
         except ValidationError as error:
-            name = str(error.errors()[0]["loc"][0])
+            location, cause = first_error(error)
+            name, *inner = map(str, location)
             place = _place(home / CONFIG_FILE, name) if name in config.keys() - chosen else ""
-            raise BadInput(place + _explain(error)) from None
+            raise BadInput(place + _wrong(name, ": ".join([*inner, cause]))) from None
 
     @property
     def api_is_local(self) -> bool:
@@ -212,9 +218,53 @@ def _check_written(name: str, value: Any) -> None:
     if name not in Settings.model_fields:
         raise BadInput(_unknown(name))
     try:
-        check_written(name, value, Settings.model_fields)
+        _check_value(name, value)
     except BadInput as error:
         raise BadInput(_wrong(name, str(error))) from None
+
+
+def _check_value(name: str, value: Any) -> None:
+    """Files and variables are checked as strictly as suites. Python may still give seconds."""
+    if isinstance(value, bool) and Settings.model_fields[name].annotation in (int, float):
+        raise BadInput("must be a number.")
+    if _DURATION.fullmatch(name):
+        parse_duration(str(value))
+    elif name == "prices" and isinstance(value, dict):
+        _check_prices(value)
+    elif name == "test_overlay":
+        _check_durations(value)
+    elif name == "artifacts" and re.match(r"gs:(?!//[a-z0-9])", str(value), re.I):
+        raise BadInput("a bucket is written like gs://my-bucket/tpuflow.")
+    elif name == "api_endpoint" and re.match("https?://", str(value)):
+        raise BadInput("write a host and its port, like tpu.googleapis.com:443.")
+    elif name == "compute_endpoint" and not re.match(URL, str(value)):
+        raise BadInput("write a URL that starts with https://.")
+
+
+def _check_prices(prices: dict[str, Any]) -> None:
+    generations = [*GENERATIONS, "v5e"]
+    for key, price in prices.items():
+        generation, colon, tier = key.partition(":")
+        if key in Settings.model_fields:
+            raise BadInput(f"{key!r} is a setting of its own. Move it above [prices].")
+        if generation not in generations:
+            raise BadInput(
+                f"{generation!r} is no generation. Choose from {', '.join(generations)}."
+            )
+        if colon and tier not in list(Tier):
+            raise BadInput(f"{tier!r} is no tier. Choose from {', '.join(Tier)}.")
+        if isinstance(price, bool):
+            raise BadInput(f"the price of {key!r} must be a number.")
+
+
+def _check_durations(fields: Any) -> None:
+    for item in fields if isinstance(fields, list) else ():
+        _check_durations(item)
+    for name, value in fields.items() if isinstance(fields, dict) else ():
+        if _DURATION_IN_A_TEST.fullmatch(name) and value is not None:
+            parse_duration(str(value))
+        elif name not in ("env", "secrets", "labels", "metadata", "metrics", "dimensions"):
+            _check_durations(value)
 
 
 def _read_toml(
@@ -242,19 +292,12 @@ def _create_once(path: Path, text: str) -> dict[str, Any]:
     return tomllib.loads(text)
 
 
-def _explain(error: ValidationError) -> str:
-    first = error.errors()[0]
-    name = str(first["loc"][0])
-    if first["type"] == "extra_forbidden":
-        return _unknown(name)
-    inner = "".join(f"{part}: " for part in first["loc"][1:])
-    return _wrong(name, inner + first["msg"].removeprefix("Value error, "))
-
-
 def _unknown(name: str) -> str:
     return f"There is no setting {name!r}.{nearest(name.lower(), Settings.model_fields)}"
 
 
 def _wrong(name: str, cause: str) -> str:
+    if name not in Settings.model_fields:
+        return _unknown(name)
     stop = "" if cause.endswith((".", "?")) else "."
     return f"The setting {name!r} (TPUFLOW_{name.upper()}) is wrong: {cause}{stop}"

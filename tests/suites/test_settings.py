@@ -25,7 +25,7 @@ def load(tmp_path, monkeypatch):
     [
         ("image_wait = 90", "Did you mean '90m' or '90s'?"),
         ("vllm_image_max_age = 3.5", "has no unit"),
-        ("prices = {v6e = -1}", "v6e: Input should be greater than or equal to 0."),
+        ("prices = {v6e = -1}", "v6e: must be greater than or equal to 0."),
         ("prices = {v6e = nan}", "finite"),
         ("prices = {v6e = inf}", "finite"),
         ("prices = {v6e = true}", "must be a number"),

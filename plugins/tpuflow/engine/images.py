@@ -16,6 +16,7 @@ from tpuflow.core.durations import format_duration
 from tpuflow.core.errors import BadInput, StepRefused, TryAgain, nearest
 from tpuflow.core.images import DATE, Image, ResolvedImage, is_google_registry, split_name
 from tpuflow.core.secrets import Secret
+from tpuflow.core.validation import first_error
 from tpuflow.settings import Settings
 
 RunKind = Literal["scheduled", "backfill", "manual"]
@@ -181,9 +182,8 @@ def with_defaults(image: Image, settings: Settings) -> Image:
     try:
         return Image.model_validate({**defaults, **image.model_dump(exclude_none=True)})
     except ValidationError as error:
-        first = error.errors()[0]
-        setting = "vllm_image_tag" if first["loc"] == ("tag",) else "vllm_image"
-        cause = f"{first['ctx']['error']}"
+        location, cause = first_error(error)
+        setting = "vllm_image_tag" if location == ("tag",) else "vllm_image"
         raise BadInput(f"The setting {setting!r} (TPUFLOW_{setting.upper()}): {cause}") from None
 
 

@@ -12,7 +12,8 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.secrets import Secret
 from tpuflow.core.steps import Step
 from tpuflow.provider.base import TpuLeaseOperator
-from tpuflow.suites.tree import Problem, adopt
+from tpuflow.suites.building import explained
+from tpuflow.suites.tree import adopt
 from tpuflow.suites.validation import validate
 from tpuflow.workloads import resolve_files
 
@@ -75,10 +76,8 @@ class TpuStepOperator(TpuLeaseOperator):
             "timeout": self.step_timeout,
             "needs_chips": self.kind == "work",
         }
-        try:
+        with explained(prefix=f"In {self.task_id}, "):
             return validate(Step, adopt(fields))
-        except Problem as problem:
-            raise BadInput(f"In {self.task_id}, {problem}") from None
 
     def check_timeout(self, plan: Plan) -> None:
         own = self.step(with_env=False).timeout

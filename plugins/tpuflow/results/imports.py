@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -18,6 +19,7 @@ from tpuflow.core.metrics import Measurement, Metric
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
+from tpuflow.core.validation import first_error
 from tpuflow.results.files import JSON_SUFFIXES, MAX_TEXT, as_text, json_objects, read_text
 from tpuflow.results.recording import judge_against_history
 from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
@@ -52,11 +54,9 @@ def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int
     changed: dict[str, Result] = {}
     for result in (result for result in ordered if not _ran_here(store, result)):
         known = changed.get(result.id) or store.runs.get(result.id)
-        try:
+        with _prefixed(str(path)):
             if joined := _joined(known, result, is_whole=is_json):
                 changed[result.id] = joined
-        except BadInput as error:
-            raise BadInput(f"{path} {error}") from None
     for result in changed.values():
         declared = {metric.name: Metric(better=metric.better) for metric in result.metrics}
         entry = PendingResult(result=result, owner=_owner(result), declared=declared)
@@ -164,24 +164,25 @@ def _check_realm(given: object, realm: str) -> None:
         raise BadInput(f"is from the realm {given!r}, and cannot be mixed into {realm!r}.")
 
 
-def _explained(error: ValidationError) -> str:
-    first = error.errors()[0]
-    return f"has a wrong {'.'.join(map(str, first['loc']))!r}: {first['msg']}."
+@contextmanager
+def _prefixed(subject: str) -> Iterator[None]:
+    """Start the message of any mistake with `subject`, which says where it is."""
+    try:
+        yield
+    except ValidationError as error:
+        location, cause = first_error(error)
+        raise BadInput(f"{subject} has a wrong {'.'.join(map(str, location))!r}: {cause}") from None
+    except BadInput as error:
+        raise BadInput(f"{subject} {error}") from None
 
 
 def _from_jsonl(path: Path, realm: str) -> Iterator[Result]:
-    try:
+    with _prefixed(str(path)):
         for line, fields in json_objects(read_text(path)):
-            try:
+            with _prefixed(f"line {line}"):
                 _check_realm(stated := fields.pop("realm", None), realm)
                 result = _checked(Result.model_validate(fields), is_export=bool(stated))
-                yield _identified(result, realm)
-            except ValidationError as error:
-                raise BadInput(f"line {line} {_explained(error)}") from None
-            except BadInput as error:
-                raise BadInput(f"line {line} {error}") from None
-    except BadInput as error:
-        raise BadInput(f"{path} {error}") from None
+            yield _identified(result, realm)
 
 
 def _from_csv(path: Path, realm: str, options: CsvOptions) -> Iterator[Result]:
@@ -189,17 +190,12 @@ def _from_csv(path: Path, realm: str, options: CsvOptions) -> Iterator[Result]:
     runs: dict[str, Result] = {}
     repeats: Counter[tuple[object, ...]] = Counter()
     for row, cells in _measured_rows(sheet, options):
-        try:
+        with _prefixed(str(sheet.error(row, "it"))):
             _check_realm(cells["realm"], realm)
             metric = _metric(cells)
             # Without a `run` column, a metric's second value of a day belongs to a second run.
-            key = (
-                cells["dag"],
-                cells["test"],
-                cells["date"].date(),
-                _hardware(cells),
-                metric.label,
-            )
+            day = cells["date"].date()
+            key = (cells["dag"], cells["test"], day, _hardware(cells), metric.label)
             repeats[key] += 1
             result = _checked(_result(cells, repeats[key], metric), is_export=bool(cells["realm"]))
             result = _identified(result, realm)
@@ -207,10 +203,6 @@ def _from_csv(path: Path, realm: str, options: CsvOptions) -> Iterator[Result]:
             if any(m.label == metric.label and m != metric for m in known.metrics):
                 raise BadInput(f"gives the run {result.run!r} two values for {metric.label!r}.")
             runs[result.id] = _merged(known, result)
-        except ValidationError as error:
-            raise sheet.error(row, f"it {_explained(error)}") from None
-        except BadInput as error:
-            raise sheet.error(row, f"it {error}") from None
     yield from runs.values()
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import LeaseSpec, Suite, TestSpec
+from tpuflow.core.validation import Location
 from tpuflow.suites import matrix
 from tpuflow.suites.checks import Mistakes, mistakes_in_suite, mistakes_in_test
 from tpuflow.suites.keys import check_keys
 from tpuflow.suites.merging import has, merge_test
 from tpuflow.suites.reading import read_yaml
 from tpuflow.suites.schedules import check_schedule, check_timezone
-from tpuflow.suites.tree import Location, Map, Problem, Seq, adopt, locate, weight
+from tpuflow.suites.tree import Map, Problem, Seq, adopt, locate, weight
 from tpuflow.suites.validation import validate
 from tpuflow.workloads.files import resolve_files
 
@@ -47,12 +48,13 @@ def make_lease(fields: Mapping[str, Any]) -> LeaseSpec:
 
 
 @contextmanager
-def explained(path: Path | None = None) -> Iterator[None]:
+def explained(path: Path | None = None, *, prefix: str = "") -> Iterator[None]:
+    """Raise a `Problem` as `BadInput`, after the file and line or else after `prefix`."""
     try:
         yield
     except Problem as problem:
         place = ":".join(str(part) for part in (path, problem.line) if part)
-        raise BadInput(f"{place}: {problem}" if place else str(problem)) from None
+        raise BadInput(f"{place}: {problem}" if place else f"{prefix}{problem}") from None
 
 
 @contextmanager

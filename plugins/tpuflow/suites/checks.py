@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from tpuflow.core.errors import nearest
 from tpuflow.core.specs import JOB_VARIABLES, Suite, TestSpec
-from tpuflow.suites.tree import Location
+from tpuflow.core.validation import Location
 
 Mistakes = Iterator[tuple[Location, str]]
 

@@ -13,8 +13,9 @@ from tpuflow.core.images import Image, split_name
 from tpuflow.core.model import Model, Text
 from tpuflow.core.specs import LeaseSpec, TestSpec
 from tpuflow.core.tpu import Tier, Tpu
+from tpuflow.suites.building import explained
 from tpuflow.suites.merging import merge_test
-from tpuflow.suites.tree import Map, Problem, adopt
+from tpuflow.suites.tree import Map, adopt
 from tpuflow.suites.validation import validate
 
 Spec = TypeVar("Spec", bound=LeaseSpec)
@@ -59,10 +60,8 @@ class Overrides(Model):
         """Take the form's fields from a run's params, which may hold others too."""
         given = {name: params[name] for name in cls.model_fields if name in params}
         trimmed = {k: (v.strip() or None) if isinstance(v, str) else v for k, v in given.items()}
-        try:
+        with explained(prefix="In this run's parameters, "):
             overrides = validate(cls, adopt(trimmed))
-        except Problem as problem:
-            raise BadInput(f"In this run's parameters, {problem}") from None
         if overrides.existing and (overrides.accelerator or overrides.tier):
             raise BadInput(
                 "In this run's parameters, `existing` borrows a TPU as it is: "
@@ -81,10 +80,8 @@ class Overrides(Model):
 
     def apply(self, spec: Spec) -> tuple[Spec, dict[str, str]]:
         """Return the spec as this run wants it, and what really differs, by the form's field."""
-        try:
+        with explained(prefix="With this run's parameters, "):
             changed = validate(type(spec), self.revised_fields(spec), subject="the test")
-        except Problem as problem:
-            raise BadInput(f"With this run's parameters, {problem}") from None
         changed = with_distinct_places(changed)
         before, after = _summary(spec), _summary(changed)
         asked = [name for name in after if getattr(self, name)]
@@ -130,10 +127,8 @@ def with_overlay(spec: Spec, overlay: Mapping[str, Any]) -> tuple[Spec, dict[str
     """Lay the `test_overlay` setting over a test, and say what changed as `Overrides` does."""
     if not (overlay and isinstance(spec, TestSpec)):
         return spec, {}
-    try:
+    with explained(prefix="With the setting 'test_overlay', "):
         changed: Spec = validate(type(spec), merge_test(adopt(spec), adopt(overlay)))
-    except Problem as problem:
-        raise BadInput(f"With the setting 'test_overlay', {problem}") from None
     fields = [name for name, value in changed if value != getattr(spec, name)]
     return changed, {"test_overlay": ", ".join(fields)} if fields else {}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-Location = tuple[str | int, ...]
+from tpuflow.core.validation import Location
 
 #: Maps whose keys the user chooses, and whose values are text whatever they look like.
 _TEXT_MAPS = frozenset({"env", "labels", "metadata", "dimensions"})

@@ -6,26 +6,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from tpuflow.core.errors import nearest
+from tpuflow.core.validation import Location, cause_of
 from tpuflow.suites.keys import check_keys
-from tpuflow.suites.tree import Location, Map, Problem, locate, plain
+from tpuflow.suites.tree import Map, Problem, locate, plain
 
 M = TypeVar("M", bound=BaseModel)
-
-_CAUSES = {
-    "missing": "is required.",
-    "extra_forbidden": "is not a known field.",
-    "too_short": "must not be empty.",
-    "model_type": "must be a map of fields.",
-    "tuple_type": "must be a list.",
-    "path_type": "must be a path.",
-    "string_type": "must be text. In YAML, quote text that holds ': ' or starts with { or [.",
-    "bool_parsing": "must be true or false.",
-    "date_from_datetime_parsing": "must be a date, written like 2025-01-31.",
-    "date_from_datetime_inexact": "must be a date, written like 2025-01-31.",
-    "int_parsing": "must be a whole number.",
-    "float_parsing": "must be a number, written like 1250.5.",
-}
 
 
 def validate(
@@ -42,19 +27,19 @@ def validate(
 
 
 def _cause(error: ErrorDetails) -> str:
-    kind, context = error["type"], error.get("ctx", {})
+    """Add to the usual wording what helps in a YAML file."""
+    kind, written, cause = error["type"], error["input"], cause_of(error)
     if kind == "value_error":
-        return _without_dropping(str(context["error"]), str(error["input"]), error["loc"])
-    if kind in ("dict_type", "model_type") and re.match(r"\w+:\S", str(error["input"])):
+        return _without_dropping(cause, str(written), error["loc"])
+    if kind in ("dict_type", "model_type") and re.match(r"\w+:\S", str(written)):
         return "must be a map. YAML needs a space after a key's colon."
     if kind == "dict_type":
-        return f"must be a map, as in {_map_example(error['loc'][-1], error['input'])}."
-    if kind == "literal_error":
-        choices = re.findall(r"'([^']*)'", context["expected"])
-        return f"must be {context['expected']}.{nearest(str(error['input']).lower(), choices)}"
+        return f"must be a map, as in {_map_example(error['loc'][-1], written)}."
+    if kind == "string_type":
+        return f"{cause} In YAML, quote text that holds ': ' or starts with {{ or [."
     if kind == "string_pattern_mismatch":
-        return _pattern_cause(str(error["input"]), context["pattern"])
-    return _CAUSES.get(kind) or re.sub(r"^\w+ should", "must", error["msg"]) + "."
+        return _pattern_cause(str(written), error["ctx"]["pattern"])
+    return cause
 
 
 def _without_dropping(cause: str, text: str, location: Location) -> str:

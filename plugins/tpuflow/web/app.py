@@ -19,6 +19,7 @@ from google.auth.credentials import Credentials
 
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.result import Result
+from tpuflow.core.validation import cause_of
 from tpuflow.provider.hook import TpuHook
 from tpuflow.results import accepting
 from tpuflow.results.pages.evidence import Folder, gather
@@ -196,7 +197,7 @@ def _explain(_: Request, error: Exception) -> Response:
         text = "Log in to Airflow first." if status is HTTPStatus.UNAUTHORIZED else error.detail
     elif isinstance(error, RequestValidationError):
         status = HTTPStatus.BAD_REQUEST
-        text = " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+        text = " ".join(f"{each['loc'][-1]}: {cause_of(each)}" for each in error.errors())
     else:
         status, text = HTTPStatus.SERVICE_UNAVAILABLE, str(error)
     return _page(status.phrase, render("problem.html", title=status.phrase, text=text), status)

@@ -9,6 +9,7 @@ from tpuflow.core.durations import MINUTE, Duration, Timeout
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.model import Model, OneOrMany, Text, VariableName
 from tpuflow.core.secrets import Secret
+from tpuflow.core.validation import first_error
 
 Texts = Annotated[tuple[Text, ...], OneOrMany]
 
@@ -59,8 +60,7 @@ class WatchOptions(Model):
         try:
             return self.model_validate({**dict(self), **changes})
         except ValidationError as error:
-            problem = error.errors()[0]
-            name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "extra_forbidden":
+            location, cause = first_error(error)
+            if (name := str(location[0])) not in type(self).model_fields:
                 cause = f"there is no such option.{nearest(name, type(self).model_fields)}"
             raise BadInput(f"{name}: {cause}") from None

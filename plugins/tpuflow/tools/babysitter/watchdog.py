@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.tpu import MAX_METADATA_VALUE_BYTES, Tier, Tpu
+from tpuflow.core.validation import first_error
 from tpuflow.suites.assignments import Value, from_environment, read_assignments
 from tpuflow.suites.reading import text_of
 from tpuflow.suites.tree import Problem
@@ -182,9 +183,9 @@ def _tpu(keys: _Keys, metadata: dict[str, str]) -> Tpu:
             metadata=metadata,
         )
     except ValidationError as error:
-        problem = error.errors()[0]
-        field = str(next(iter(problem["loc"]), "the TPU"))
-        cause = problem["msg"].removeprefix("Value error, ").partition(" For a zone newer")[0]
+        location, cause = first_error(error)
+        field = str(next(iter(location), "the TPU"))
+        cause = cause.partition(" For a zone newer")[0]
         raise BadInput(f"{keys.path}: {_KEY_OF_FIELD.get(field, field)}: {cause}") from None
 
 

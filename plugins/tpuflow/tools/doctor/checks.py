@@ -22,6 +22,7 @@ from tpuflow.core.errors import BadInput, TpuflowError, nearest
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.tpu import Tpu
+from tpuflow.core.validation import first_error
 from tpuflow.core.zones import expand_zone
 from tpuflow.engine.services import Services
 from tpuflow.remote.routes import choose_routes
@@ -112,9 +113,8 @@ def _tpu(zone: str | None, fields: Mapping[str, Any]) -> Tpu:
     try:
         return Tpu.model_validate({"allow_unlisted": True, "zones": zone, **fields})
     except ValidationError as error:
-        first = error.errors()[0]
-        problem = first["msg"].removeprefix("Value error, ")
-        raise BadInput(": ".join(["The TPU", *map(str, first["loc"]), problem])) from None
+        location, cause = first_error(error)
+        raise BadInput(": ".join(["The TPU", *map(str, location), cause])) from None
 
 
 async def examine(
