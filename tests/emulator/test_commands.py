@@ -12,8 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.emulator.helpers import DAEMON, ZONE, Cloud, alive, pids, until
-from tpuflow.cli.emulator import app
 from tpuflow.emulator import Control, Emulator
+from tpuflow.emulator.commands import app
 from tpuflow.emulator.environment import clear_env_file, write_env_file
 
 

@@ -9,7 +9,6 @@ from tpuflow.cli import (
     babysit,
     demo,
     doctor,
-    emulator,
     fleet,
     init,
     listing,
@@ -22,6 +21,8 @@ from tpuflow.cli import (
 )
 from tpuflow.cli.terminal import echo, prepare_standard_streams
 from tpuflow.core.errors import BadInput, TpuflowError
+from tpuflow.emulator import EmulatorError
+from tpuflow.emulator.commands import app as emulator_app
 
 app = typer.Typer(
     help="Tests, benchmarks and training on Cloud TPUs.",
@@ -47,7 +48,7 @@ app.command()(demo.demo)
 app.command()(demo.up)
 app.add_typer(fleet.app, name="fleet")
 app.add_typer(results.app, name="results")
-app.add_typer(emulator.app, name="emulator")
+app.add_typer(emulator_app, name="emulator")
 
 
 def _print_version(asked: bool) -> None:
@@ -75,6 +76,6 @@ def main() -> None:
     prepare_standard_streams()
     try:
         app()
-    except TpuflowError as error:
+    except (TpuflowError, EmulatorError) as error:
         echo(f"error: {error}", err=True)
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -3,7 +3,7 @@
 import configparser
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,8 +14,14 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.table import Table
+
     from tpuflow.backends.tpu_api.backend import TpuApiBackend
     from tpuflow.settings import Settings
+
+#: In columns: more than any row has.
+UNLIMITED_WIDTH = 100_000
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Project = Annotated[
@@ -65,3 +71,25 @@ async def open_cloud(settings: "Settings") -> AsyncIterator["TpuApiBackend"]:
 
 def print_json(value: object) -> None:
     echo(json.dumps(value, indent=2, default=str))
+
+
+def make_table(
+    headings: Iterable[str], rows: Iterable[Iterable[object]], colours: Sequence[str] = ()
+) -> "Table":
+    """Cells are never read as markup, and None shows as "-". `colours` has one for each row."""
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(heading), overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False, row_styles=colours)
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
+    return table
+
+
+def print_table(table: "RenderableType", color: bool | None = None, *, fold: bool = True) -> None:
+    """Long cells are folded to fit a terminal. In a pipe, a row always stays on one line."""
+    from rich.console import Console
+
+    width = None if fold and Console().is_terminal else UNLIMITED_WIDTH
+    Console(width=width, force_terminal=color).print(table)

@@ -1,14 +1,16 @@
 """`tpuflow fleet`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tpuflow.cli.common import Json, Project, load_settings, print_json
+from tpuflow.cli.common import Json, Project, load_settings, make_table, print_json, print_table
 from tpuflow.cli.options import (
     INTERRUPTED,
     DryRun,
@@ -60,7 +62,7 @@ class Hosts:
 
 
 @dataclass(frozen=True)
-class Work:
+class RunOptions:
     """How a command or script is run."""
 
     env: Annotated[
@@ -104,8 +106,8 @@ def up(
 ) -> None:
     """Make and set up the hosts that are missing or preempted."""
     fleet = hosts.open(user)
-    options: dict[str, Any] = {"allow_ssh_from": allow_ssh_from, "dry_run": dry_run}
-    _perform(fleet, lambda: fleet.up(timeout=timeout, **options), as_json)
+    action = partial(fleet.up, timeout=timeout, allow_ssh_from=allow_ssh_from, dry_run=dry_run)
+    _perform(fleet, action, as_json)
 
 
 @app.command()
@@ -145,13 +147,13 @@ def status(hosts: Hosts, as_json: Json = False) -> None:
 def run(
     hosts: Hosts,
     command: Annotated[str, typer.Argument(help="For bash, quoted. {index} is filled in.")],
-    work: Work,
+    options: RunOptions,
     user: User = None,
     as_json: Json = False,
 ) -> None:
     """Run a command on each host."""
     fleet = hosts.open(user)
-    _perform(fleet, lambda: fleet.run(command, **work.keywords()), as_json)
+    _perform(fleet, lambda: fleet.run(command, **options.keywords()), as_json)
 
 
 @app.command()
@@ -159,14 +161,14 @@ def run(
 def script(
     hosts: Hosts,
     path: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A local script.")],
-    work: Work,
+    options: RunOptions,
     arguments: Annotated[list[str] | None, typer.Argument(help="Its arguments, after --.")] = None,
     user: User = None,
     as_json: Json = False,
 ) -> None:
     """Run a local script on each host."""
     fleet = hosts.open(user)
-    _perform(fleet, lambda: fleet.script(path, arguments or (), **work.keywords()), as_json)
+    _perform(fleet, lambda: fleet.script(path, arguments or (), **options.keywords()), as_json)
 
 
 @app.command()
@@ -199,10 +201,7 @@ def follow(
 ) -> None:
     """Show the log of detached work, and how it ended."""
     fleet = hosts.open(user)
-
-    def show(text: str) -> None:
-        typer.echo(text, err=as_json)
-
+    show = partial(typer.echo, err=as_json)
     _perform(fleet, lambda: fleet.follow(job, wait=wait, show=show), as_json, bar=False)
 
 
@@ -265,18 +264,11 @@ def _progress(fleet: "Fleet", wanted: bool) -> Iterator[None]:
 
 
 def _print_states(fleet: "Fleet", report: "Report") -> None:
-    from collections import defaultdict
-
-    from rich.text import Text
-
-    from tpuflow.cli.listing import new_table, print_table
     from tpuflow.tools.fleet.report import compact
 
     alike = defaultdict(list)
     for host, result in zip(fleet.hosts, report, strict=True):
         alike[str(host), result.status].append(host.name)
-    table = new_table("HOSTS", "COUNT", "MACHINE", "STATE")
-    for (machine, state), names in alike.items():
-        colour = "green" if state in ("READY", "RUNNING") else "yellow"
-        table.add_row(*map(Text, (compact(names), str(len(names)), machine, state)), style=colour)
-    print_table(table)
+    rows = [(compact(names), len(names), *about) for about, names in alike.items()]
+    colours = ["green" if state in ("READY", "RUNNING") else "yellow" for _, state in alike]
+    print_table(make_table(("HOSTS", "COUNT", "MACHINE", "STATE"), rows, colours))

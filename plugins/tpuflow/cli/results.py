@@ -1,11 +1,9 @@
 """`tpuflow results`: look at, judge, import and export stored results."""
 
 import getpass
-import json
 import sys
-from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -13,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from tpuflow.cli.common import Json, make_table, print_json, print_table
+from tpuflow.cli.options import grouped
 from tpuflow.core.errors import BadInput, nearest
 
 if TYPE_CHECKING:
@@ -22,10 +22,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Look at, judge, import and export stored results.", no_args_is_help=True)
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Dag = Annotated[str | None, typer.Option("--dag", "--suite", help="Only this DAG or suite.")]
 Test = Annotated[str | None, typer.Option(help="Only this test.")]
-Run = Annotated[str | None, typer.Option(help="Only this run of the DAG.")]
 Since = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first night.")]
 Until = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The last night.")]
 Which = Annotated[str, typer.Argument(help="A result's id, TEST for its last run, or TEST@DATE.")]
@@ -36,27 +34,38 @@ DecimalMark = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class Filter:
+    dag: Dag = None
+    test: Test = None
+    run: Annotated[str | None, typer.Option(help="Only this run of the DAG.")] = None
+    since: Since = None
+    until: Until = None
+
+    def selection(self) -> "Selection":
+        from tpuflow.store.runs import Selection
+
+        first, last = (moment.date() if moment else None for moment in (self.since, self.until))
+        return Selection([self.dag] if self.dag else None, self.test, self.run, first, last)
+
+
 @app.command("list")
+@grouped
 def list_results(
-    dag: Dag = None,
-    test: Test = None,
-    run: Run = None,
-    since: Since = None,
-    until: Until = None,
+    only: Filter,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many to list.")] = 50,
     as_json: Json = False,
 ) -> None:
     """List results, newest first."""
-    results = list(_store().runs.find(_selection(dag, test, run, since, until), limit))
+    results = list(_store().runs.find(only.selection(), limit))
     if as_json:
-        _print_json([result.to_json() for result in results])
+        print_json([result.to_json() for result in results])
     elif not results:
         typer.echo("No results.")
     else:
-        _print_table(
-            ("id", "night", "DAG", "test", "outcome", "accelerator"),
-            ((r.id, r.night, r.dag, r.test, _state(r), r.accelerator) for r in results),
-        )
+        rows = [(r.id, r.night, r.dag, r.test, _state(r), r.accelerator) for r in results]
+        headings = ("id", "night", "DAG", "test", "outcome", "accelerator")
+        print_table(make_table(headings, rows), fold=False)  # So that an id can be copied.
 
 
 def _state(result: "Result") -> str:
@@ -70,7 +79,7 @@ def show(which: Which, dag: Dag = None, as_json: Json = False) -> None:
 
     result = _find(_store(), which, dag)
     if as_json:
-        _print_json(result.to_json())
+        print_json(result.to_json())
         return
     lines = [result.summary(), f"{result.dag}, run {result.run}, night of {result.night}"]
     lines += [f"version   {name} {version}" for name, version in result.versions.items()]
@@ -91,13 +100,13 @@ def compare(before: Which, after: Which, dag: Dag = None, as_json: Json = False)
     first, second = _find(store, before, dag), _find(store, after, dag)
     old, new = ({m.label: m.value for m in result.metrics} for result in (first, second))
     changes = {key: (new[key] - old[key]) / abs(old[key]) for key in new if old.get(key)}
-    versions = changed_versions(*(_circumstances(result) for result in (first, second)))
+    versions = changed_versions(*(_context(result) for result in (first, second)))
     if as_json:
         metrics = {
             key: {"before": old.get(key), "after": new.get(key), "change": changes.get(key)}
             for key in old | new
         }
-        _print_json({"metrics": metrics, "versions": versions})
+        print_json({"metrics": metrics, "versions": versions})
         return
     rows = [
         (
@@ -108,10 +117,10 @@ def compare(before: Which, after: Which, dag: Dag = None, as_json: Json = False)
         for key in old | new
     ]
     rows += [(name, *pair, None) for name, pair in versions.items()]
-    _print_table(("", str(first.night), str(second.night), "change"), rows)
+    print_table(make_table(("", str(first.night), str(second.night), "change"), rows), fold=False)
 
 
-def _circumstances(result: "Result") -> dict[str, str]:
+def _context(result: "Result") -> dict[str, str]:
     tpu = f"{result.slices}x{result.accelerator}"
     return {"outcome": str(result.outcome), "TPU": tpu, **result.versions}
 
@@ -135,7 +144,7 @@ def accept(
         store, result, note=note, author=author or getpass.getuser(), metrics=metric or ()
     )
     if as_json:
-        _print_json({"id": result.id, "baselines": levels})
+        print_json({"id": result.id, "baselines": levels})
         return
     for key, level in levels.items():
         typer.echo(f"The baseline of {key} is now {format_number(level)}.")
@@ -163,7 +172,7 @@ def exclude(
         accepting.exclude(store, result, note=note, author=author or getpass.getuser())
         message = f"Excluded {name}. To put it back: tpuflow results exclude {result.id} --undo"
     if as_json:
-        _print_json(_find(store, result.id, None).to_json())
+        print_json(_find(store, result.id, None).to_json())
     else:
         typer.echo(message)
 
@@ -190,12 +199,12 @@ def replay(
     only = {name: cell for name, cell in (("test", test), ("metric", metric)) if cell}
     rows = replay_file(file, Metric(better=better, percent=percent), column, decimal, dates, only)
     if as_json:
-        _print_json(rows)
+        print_json(rows)
         return
     for row in rows:
         row["value"] = format_number(row["value"])
         row["baseline"] = None if row["baseline"] is None else format_number(row["baseline"])
-    _print_table(list(rows[0]), (row.values() for row in rows))
+    print_table(make_table(rows[0], (row.values() for row in rows)), fold=False)
 
 
 @app.command("import")
@@ -219,23 +228,20 @@ def import_results(
 
 
 @app.command()
+@grouped
 def export(
+    only: Filter,
     kind: Annotated[
         Literal["csv", "jsonl", "junit"] | None,
         typer.Option("--format", help="Default: by the output's extension, or else CSV."),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: stdout.")] = None,
-    dag: Dag = None,
-    test: Test = None,
-    run: Run = None,
-    since: Since = None,
-    until: Until = None,
 ) -> None:
     """Write results as CSV, JSON lines or JUnit XML."""
     from tpuflow.results import exports
 
     store = _store()
-    results = store.runs.find(_selection(dag, test, run, since, until))
+    results = store.runs.find(only.selection())
     by_extension = {".jsonl": "jsonl", ".json": "jsonl", ".xml": "junit"}
     chosen = kind or by_extension.get(output.suffix.lower() if output else "", "csv")
     try:
@@ -279,19 +285,6 @@ def _store() -> "Store":
     return open_store(Settings.load())
 
 
-def _selection(
-    dag: str | None,
-    test: str | None,
-    run: str | None,
-    since: datetime | None,
-    until: datetime | None,
-) -> "Selection":
-    from tpuflow.store.runs import Selection
-
-    first, last = (moment.date() if moment else None for moment in (since, until))
-    return Selection([dag] if dag else None, test, run, first, last)
-
-
 def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False) -> "Result":
     """With `measured`, a name means the last run with numbers, preferably one that counts."""
     from tpuflow.store.runs import MEASURED
@@ -302,7 +295,7 @@ def _find(store: "Store", which: str, dag: str | None, *, measured: bool = False
     tests = [(d, t) for d, t in store.views.tests() if dag in (None, d)]
     if len(dags := [d for d, t in tests if t == test]) > 1:
         raise BadInput(f"{test!r} is a test of {' and '.join(dags)}. Choose one with --dag.")
-    selection = _selection(dag, test, None, night, night)
+    selection = Filter(dag, test, since=night, until=night).selection()
     counted = store.runs.find(replace(selection, counted=True)) if measured else ()
     for result in chain(counted, store.runs.find(selection)):
         if not measured or result.outcome in MEASURED:
@@ -317,15 +310,3 @@ def _split(which: str) -> tuple[str, datetime | None]:
         return (test, datetime.fromisoformat(night)) if test else (which, None)
     except ValueError:
         return which, None
-
-
-def _print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Plain columns: never wrapped or cut, so that an id can be copied or piped."""
-    table = [header, *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -19,7 +19,7 @@ from tpuflow.tools.runner.records import Record, RunRecords
 from tpuflow.tools.runner.run import run_test
 
 #: Open files for the API, the database and Python itself; and for each worker, tunnel included.
-FILES_IN_ANY_CASE, FILES_PER_WORKER = 40, 4
+BASE_FILES, FILES_PER_WORKER = 40, 4
 #: After a second Ctrl-C, the time that delete calls still get to go out.
 LAST_SECONDS = 3
 
@@ -43,7 +43,7 @@ class Interrupts:
                 loop.remove_signal_handler(number)
 
     def _on_signal(self, number: int) -> None:
-        """Terminals and supervisors repeat their signals, so only Ctrl-C can insist."""
+        """Terminals and supervisors repeat their signals, so only a second Ctrl-C leaves early."""
         if not self.stop.is_set():
             self.stop.set()
             self._log.write(
@@ -111,7 +111,7 @@ def _room_for(plans: Sequence[Plan], log: Log) -> asyncio.Semaphore:
     tpus = [place.tpu for plan in plans for place in plan.places]
     workers = max((tpu.known_type.workers if tpu.known_type else 1) * tpu.slices for tpu in tpus)
     limit = raise_open_file_limit()
-    at_once = max((limit - FILES_IN_ANY_CASE) // (FILES_PER_WORKER * workers), 1)
+    at_once = max((limit - BASE_FILES) // (FILES_PER_WORKER * workers), 1)
     if at_once < len(plans):
         log.write(f"Running {at_once} at a time, as `ulimit -Hn` allows only {limit} open files.")
     return asyncio.Semaphore(at_once)

@@ -1,4 +1,4 @@
-"""What becomes of a command's pipes and terminal must not decide what becomes of its TPUs."""
+"""Output and signals. A closed pipe or terminal must not keep a command from releasing TPUs."""
 
 import errno
 import io
@@ -23,7 +23,7 @@ BACKLOG = 2000
 
 
 def prepare_standard_streams() -> None:
-    """Make writing to them harmless, whatever they have become."""
+    """Make writing to them safe, even if they are closed or the command runs in the background."""
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It would suspend a background job that logs.
     for number in range(3):
         try:
