@@ -42,7 +42,7 @@ async def test_a_job_may_save_its_work_but_never_passes_when_stopped(site):
     ids=["no handler", "the script's", "a child's"],
 )
 async def test_the_exit_record_says_whether_the_job_handled_sigterm(site, script, handles):
-    (run,), _ = await complete(site.crew(), step(script))
+    (run,), _ = await complete(site.worker_group(), step(script))
     assert (run.exit_code, run.handles_sigterm) == (0, handles)
 
 

@@ -51,5 +51,5 @@ def run(
         echo(result.summary(), err=as_json)
     if left_early:
         raise typer.Exit(INTERRUPTED)
-    if any(not r.ok or r.outcome is Outcome.SKIPPED or r.may_yet_regress for r in results):
+    if any(not r.ok_and_stored or r.outcome is Outcome.SKIPPED for r in results):
         raise typer.Exit(1)

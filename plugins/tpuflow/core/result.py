@@ -118,10 +118,19 @@ class Result(Stored):
     excluded: str | None = None
 
     @property
+    def excused(self) -> bool:
+        """Quarantine keeps its outcome from failing the run. It never excuses a cancellation."""
+        return self.quarantined and self.outcome is not Outcome.CANCELLED
+
+    @property
     def ok(self) -> bool:
-        excused = self.quarantined and self.outcome is not Outcome.CANCELLED
-        fine = self.outcome in (Outcome.PASSED, Outcome.SKIPPED) or excused
+        fine = self.outcome in (Outcome.PASSED, Outcome.SKIPPED) or self.excused
         return fine and not self.leaked
+
+    @property
+    def ok_and_stored(self) -> bool:
+        """What a green run needs: a result that is not stored has not met its baseline."""
+        return self.ok and self.stored
 
     @property
     def may_yet_regress(self) -> bool:
@@ -147,6 +156,10 @@ class Result(Stored):
                 keyed[metric_label(name, dict(metric.dimensions.items() - common))] = metric
         return keyed
 
+    def ranked_metrics(self) -> list[tuple[str, MetricResult]]:
+        """Keyed metrics: first those that fail the test, then those that could."""
+        return sorted(self.keyed_metrics().items(), key=lambda m: (not m[1].alerts, not m[1].gates))
+
     def summary(self) -> str:
         """A few lines for a log."""
         lines = [f"{self.test}: {', '.join([self.outcome, *self.flags])}{self._usage()}"]
@@ -154,14 +167,14 @@ class Result(Stored):
         lines += [f"  warning: {warning}" for warning in self.warnings]
         if self.excluded:
             lines.append(f"  excluded from the history: {self.excluded}")
-        metrics = sorted(self.keyed_metrics().items(), key=lambda m: (-m[1].alerts, -m[1].gates))
+        metrics = self.ranked_metrics()
         for key, metric in metrics[:SUMMARY_METRICS]:
             verdict = "" if metric.verdict is Verdict.UNJUDGED else f" ({metric.verdict})"
             lines.append(f"  {key} = {metric.amount}{metric.basis}{verdict}")
         if len(metrics) > SUMMARY_METRICS:
             lines.append(f"  ... and {len(metrics) - SUMMARY_METRICS} more metrics")
         if not self.stored:
-            lines.append("  Not stored yet, and not compared with a baseline: the store is down.")
+            lines.append("  Not stored, and not compared with a baseline: the store is down.")
         return "\n".join(lines)
 
     def _usage(self) -> str:

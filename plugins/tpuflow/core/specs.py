@@ -21,6 +21,7 @@ from tpuflow.core.metrics import Metric
 from tpuflow.core.model import Arguments, Model, OneOrMany, Text, VariableName
 from tpuflow.core.secrets import Secret
 from tpuflow.core.steps import Report, Stall
+from tpuflow.core.text import MAIL_ADDRESS
 from tpuflow.core.tpu import Tpu
 from tpuflow.core.vllm import Vllm
 
@@ -163,8 +164,7 @@ JOB_VARIABLES = frozenset(
 
 
 def _mail_address(text: str) -> str:
-    """No braces, as Airflow would render them."""
-    if not re.fullmatch(r"[\w.+'=%&-]{1,64}@[\w.-]{1,255}", text):
+    if not re.fullmatch(MAIL_ADDRESS, text):
         raise BadInput(f"{text!r} is not one e-mail address. Write several as a list.")
     return text
 

@@ -1,8 +1,14 @@
-"""Turns the bytes of a file that a person or a job saved into text."""
+"""Text that people and jobs write."""
 
 import io
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+#: No braces, as Airflow would render them.
+MAIL_ADDRESS = r"[\w.+'=%&-]{1,64}@[\w.-]{1,255}"
+
+
+class JobOutput(str):
+    """Marks a log message as lines that a job printed, as opposed to one of tpuflow's own."""
 
 
 def decode(data: bytes, errors: str = "strict") -> str:

@@ -18,6 +18,7 @@ from tpuflow.core.observation import (
 )
 from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.progress import Hold, Progress
+from tpuflow.core.text import JobOutput
 from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.host_keys import HostKeys
 from tpuflow.engine.logins import sight_os_login
@@ -208,7 +209,7 @@ class Observer:
         if run or not quiet:
             self.memory.offsets = look.offsets
             if look.lines:
-                self.services.log("\n".join(look.lines))
+                self.services.log(JobOutput("\n".join(look.lines)))
         self._host_keys.note(look.views)
         return look.views
 

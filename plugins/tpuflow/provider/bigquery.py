@@ -7,40 +7,39 @@ from airflow.sdk import Context
 
 from tpuflow.core.errors import TryAgain
 from tpuflow.core.result import Result
-from tpuflow.provider.base import bad_input_is_final
+from tpuflow.provider.base import TpuConnectedOperator, bad_input_is_final
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.summary import TpuSummaryOperator
 
 
-class TpuResultsToBigQueryOperator(TpuSummaryOperator):
+class TpuResultsToBigQueryOperator(TpuSummaryOperator, TpuConnectedOperator):
     """Appends the run's results to XLML's three tables. A retry writes no row twice.
 
-    Returns how many rows each table gained.
+    Returns how many rows each table gained. Results are read through each test's own
+    `tpuflow_conn_id`.
 
     :param dataset: `DATASET` or `PROJECT.DATASET`. It must exist; the tables need not (templated).
     :param project_id: The project that runs the jobs. Default: the connection's (templated).
-    :param gcp_conn_id: The Google Cloud connection (templated).
-    :param impersonation_chain: A service account to act as, or a chain of them (templated).
     :param kwargs: The task's `owner` also fills the column of that name.
     """
 
-    template_fields: Sequence[str] = ("dataset", "project_id", "gcp_conn_id", "impersonation_chain")
+    template_fields: Sequence[str] = (
+        "dataset",
+        "project_id",
+        *TpuConnectedOperator.template_fields,
+    )
 
     def __init__(
         self,
         *,
         dataset: str,
         project_id: str | None = None,
-        gcp_conn_id: str = "google_cloud_default",
-        impersonation_chain: str | Sequence[str] | None = None,
         task_id: str = "to_bigquery",
         **kwargs: Any,
     ) -> None:
         super().__init__(task_id=task_id, **kwargs)
         self.dataset = dataset
         self.project_id = project_id
-        self.gcp_conn_id = gcp_conn_id
-        self.impersonation_chain = impersonation_chain
 
     def execute(self, context: Context) -> dict[str, int]:
         from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook

@@ -9,7 +9,7 @@ from airflow.sdk import DAG, BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from tpuflow.core.names import slug
-from tpuflow.core.text import decode
+from tpuflow.core.text import MAIL_ADDRESS, decode
 from tpuflow.provider.base import TpuBaseOperator
 from tpuflow.provider.digest import Notifier, send_digest, with_mail
 from tpuflow.provider.last_good import (
@@ -123,4 +123,5 @@ def apparent_name(path: Path) -> str:
 def _addresses(text: str) -> list[str]:
     """Make out `notify` without a YAML parser, which may be what refused the file."""
     field = re.search(r"^notify:(.*(\n[ -].*)*)", re.sub(r"#.*", "", text), re.M)
-    return re.findall(r"\w[\w.+'=%&-]{0,63}@[\w.-]{1,255}", field[1]) if field else []
+    # A quote or a list's dash may stand before an address.
+    return re.findall(rf"(?=\w){MAIL_ADDRESS}", field[1]) if field else []

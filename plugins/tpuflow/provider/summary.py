@@ -84,5 +84,5 @@ def _result_unless_overruled(left: dict[str, Any] | None, state: str | None) -> 
         return None
     fields = Result.model_fields.keys() - {"metrics"}
     result = Result.model_validate({name: left[name] for name in fields & left.keys()})
-    overruled = result.ok and result.stored and state not in ("success", "skipped")
+    overruled = result.ok_and_stored and state not in ("success", "skipped")
     return None if overruled else result

@@ -15,6 +15,7 @@ from tpuflow.core.journal import Journal, Released
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
+from tpuflow.core.text import JobOutput
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.states import FINISHED, NOT_STARTED, run_is_over, task_state, task_states
@@ -41,7 +42,7 @@ class TpuTrigger(BaseTrigger):
         needs. One mapping, so that a later release can add to it.
     """
 
-    #: The part of the engine that it uses.
+    #: Imported by `load_hook`, since that would block the event loop.
     engine_module: str
 
     def __init__(self, state: dict[str, Any]) -> None:
@@ -54,7 +55,7 @@ class TpuTrigger(BaseTrigger):
 
     def say(self, text: str) -> None:
         self.log.info("%s", text)
-        if text.startswith("[w"):
+        if isinstance(text, JobOutput):
             self._output = f"{self._output}\n{text}"[-OUTPUT_CHARACTERS:]
 
     async def load_hook(self) -> TpuHook:
@@ -89,10 +90,8 @@ class TpuLeaseTrigger(TpuTrigger):
 
     @property
     def xcoms(self) -> TaskXComs:
-        task, plan_task_id = (
-            TaskXComs.from_stored(self.state["task"]),
-            self.state.get("plan_task_id"),
-        )
+        task = TaskXComs.from_stored(self.state["task"])
+        plan_task_id = self.state.get("plan_task_id")
         return task.of_task(plan_task_id) if plan_task_id else task.sibling("plan")
 
     @asynccontextmanager
@@ -114,13 +113,13 @@ class TpuLeaseTrigger(TpuTrigger):
         return lease.observer.memory.model_dump_json()
 
     async def on_kill(self) -> None:
-        """Airflow cancels a trigger again every second, this method included, so work apart."""
-        work = asyncio.create_task(asyncio.wait_for(self._stop_if_stopped(), ON_KILL_SECONDS))
+        """Airflow cancels this method again every second, so the work runs in its own task."""
+        work = asyncio.create_task(asyncio.wait_for(self._clean_up_if_stopped(), ON_KILL_SECONDS))
         _unfinished.add(work)
         work.add_done_callback(_unfinished.discard)
         await asyncio.shield(work)
 
-    async def _stop_if_stopped(self) -> None:
+    async def _clean_up_if_stopped(self) -> None:
         """Airflow also kills the trigger of a healthy task when it moves, so check first."""
         state = await sync_to_async(task_state)(TaskXComs.from_stored(self.state["task"]))
         is_delete = Goal(self.state["goal"]) is Goal.RELEASED

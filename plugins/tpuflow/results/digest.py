@@ -65,7 +65,7 @@ def digest(name: str, results: Sequence[Result], missing: Sequence[str] = ()) ->
         subject=subject,
         text="\n".join(_text(subject, sections, footer)),
         html="\n".join(_html(subject, sections, footer)),
-        ok=bool(results) and not missing and all(r.ok and r.stored for r in results),
+        ok=bool(results) and not missing and all(r.ok_and_stored for r in results),
     )
 
 
@@ -76,7 +76,7 @@ def _groups(result: Result) -> list[tuple[str, str]]:
         return groups
     if result.outcome is Outcome.SKIPPED:
         return [*groups, _SKIPPED]
-    if result.quarantined and result.outcome is not Outcome.CANCELLED:
+    if result.excused:
         return [*groups, _QUARANTINED]
     return [*groups, _BY_OUTCOME.get(result.outcome, _KNOWN if result.known_since else _NEW)]
 

@@ -26,18 +26,17 @@ def record_result(
     try:
         return judge_and_save(open_store(settings), entry)
     except StoreDown as error:
-        log.warning("%s %s", error, _spool(settings, entry))
-        return judge(result, plan.metrics).model_copy(update={"stored": False})
-
-
-def _spool(settings: Settings, entry: PendingResult) -> str:
-    """A full disk stops SQLite and the spool alike, and the caller can still show the result."""
-    folder = settings.home / "spool"
-    try:
-        Spool(settings).add(entry)
-    except OSError as error:
-        return f"The result cannot wait in {folder} either: {error.strerror}."
-    return f"The result waits in {folder}."
+        unstored = judge(result, plan.metrics).model_copy(update={"stored": False})
+        spool = Spool(settings)
+        try:
+            spool.add(entry)
+        except OSError as failure:  # A full disk stops SQLite and the spool alike.
+            lost = f"The result cannot wait in {spool.folder} either: {failure.strerror}."
+            log.warning("%s %s", error, lost)
+            warning = f"{lost} This is the only copy."
+            return unstored.model_copy(update={"warnings": (*unstored.warnings, warning)})
+        log.warning("%s The result waits in %s.", error, spool.folder)
+        return unstored
 
 
 def open_store(settings: Settings) -> Store:

@@ -30,20 +30,20 @@ class PendingResult(Stored):
 
 class Spool:
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.home.expanduser() / "spool" / quote(settings.realm, safe="")
+        self.folder = settings.home.expanduser() / "spool" / quote(settings.realm, safe="")
 
     def add(self, entry: PendingResult) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         result = entry.result
         # Names sort into the order of the history.
         name = f"{result.night}-{result.started_at:017.3f}-{result.id}-{len(entry.journal.events)}"
-        with tempfile.NamedTemporaryFile("wb", dir=self._folder, delete=False) as draft:
+        with tempfile.NamedTemporaryFile("wb", dir=self.folder, delete=False) as draft:
             draft.write(entry.model_dump_json().encode())
-        Path(draft.name).replace(self._folder / f"{name}.json")
+        Path(draft.name).replace(self.folder / f"{name}.json")
 
     def drain(self, store: Callable[[PendingResult], bool]) -> None:
         """Offer each entry, oldest first, and remove those that were taken."""
-        for path in sorted(self._folder.glob("*.json")):
+        for path in sorted(self.folder.glob("*.json")):
             try:
                 entry = PendingResult.model_validate_json(path.read_bytes())
             except FileNotFoundError:  # Another process has stored it.

@@ -239,7 +239,7 @@ class Supervisor:
             self._log.write(self._masker.flush())
 
     def _reap(self) -> None:
-        if self._script and self._script.returncode is None:
+        if self._spec["kind"] == "work" and self._script and self._script.returncode is None:
             self._handlers.look(self._script.pid)
         self._childless = True
         with suppress(ChildProcessError):

@@ -44,4 +44,4 @@ LOOKS = {
 def side_of(result: Result) -> Side:
     if result.leaked:
         return LEAKED
-    return QUARANTINED if result.quarantined and result.ok else LOOKS[result.outcome].side
+    return QUARANTINED if result.excused else LOOKS[result.outcome].side

@@ -107,11 +107,10 @@ class Site:
     def run(self, result: Result, *, evidence: Markup, form: Markup | None = None) -> Markup:
         """`form` lets the reader accept a regression, or says how to."""
         journal = self.store.runs.journal(result.id)
-        metrics = sorted(result.keyed_metrics().items(), key=lambda m: (-m[1].alerts, -m[1].gates))
         return self._render(
             "run.html",
             result=result,
-            metrics=metrics,
+            metrics=result.ranked_metrics(),
             charts=self._alerting_charts(result, CHART_NIGHTS, limit=4),
             events=[event for event in journal.events if event.message] if journal else [],
             accepted=result.outcome is Outcome.REGRESSED and self.store.views.accepted([result]),
