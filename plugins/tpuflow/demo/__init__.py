@@ -1,1 +1,1 @@
-"""A real Airflow on loopback, run as subprocesses: for the demo, tests and benchmarks."""
+"""The demos, and the Airflow on loopback that they share with tests and benchmarks."""

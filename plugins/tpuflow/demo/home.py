@@ -1,16 +1,20 @@
-"""What the demos and `tpuflow up` share: results, one Airflow database and a port."""
+"""What the demos and `tpuflow up` share: results, an Airflow database, a port, an emulator."""
 
 import fcntl
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
+from tpuflow.demo.airflow import LocalAirflow
 from tpuflow.demo.ports import free_port
+from tpuflow.demo.project import shipped_project
+from tpuflow.emulator import Emulator
 from tpuflow.emulator.environment import env_text, write_env_file
 from tpuflow.settings import Settings
 
@@ -102,3 +106,20 @@ def _try_lock(file: IO[str]) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+@contextmanager
+def emulated_cloud(home: DemoHome, **options: Any) -> Iterator[tuple[Emulator, dict[str, str]]]:
+    """Yield an emulator, and the environment of a deployment that uses it."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:  # Under nohup, it stays ignored.
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # So that cleanup runs.
+    Settings.load(home=home.path, deployment=None, secret=None).with_identity()
+    with Emulator(**options) as emulator:
+        yield emulator, {**emulator.env, "TPUFLOW_HOME": str(home.path)}
+
+
+def shipped_airflow(home: Path, env: Mapping[str, str], port: int = 0) -> LocalAirflow:
+    # Tasks that died with the last scheduler would otherwise wait for five minutes.
+    adoption = {"AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "20"}
+    return LocalAirflow(home, shipped_project() / "dags", {**adoption, **env}, port)

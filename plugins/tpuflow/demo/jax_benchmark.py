@@ -1,15 +1,13 @@
 """`tpuflow demo`: a JAX benchmark on an emulator and a real Airflow, preempted mid-run."""
 
 import json
-import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import typer
@@ -19,34 +17,16 @@ from tpuflow.core.errors import TpuflowError
 from tpuflow.core.names import DAG_LABEL, RUN_LABEL, slug
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import format_number
-from tpuflow.demo.airflow import LocalAirflow, connect, has_airflow, outside_environment
+from tpuflow.demo.airflow import connect, has_airflow, outside_environment
 from tpuflow.demo.client import AirflowClient, DagRun, wait_until
-from tpuflow.demo.home import DemoHome
+from tpuflow.demo.home import DemoHome, emulated_cloud, shipped_airflow
 from tpuflow.demo.jax_install import workers_with_jax
 from tpuflow.demo.project import shipped_project
-from tpuflow.emulator import Control, Emulator
+from tpuflow.emulator import Control
 from tpuflow.emulator.environment import read_env_file
-from tpuflow.settings import Settings
 
 RUN_TIMEOUT = 1800
 TEST = "allreduce"
-
-
-@contextmanager
-def emulated_cloud(home: DemoHome, **options: Any) -> Iterator[tuple[Emulator, dict[str, str]]]:
-    """Yield an emulator, and the environment of a deployment that uses it."""
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) == signal.SIG_DFL:  # nohup has its way.
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # So that cleanup runs.
-    Settings.load(home=home.path, deployment=None, secret=None).with_identity()
-    with Emulator(**options) as emulator:
-        yield emulator, {**emulator.env, "TPUFLOW_HOME": str(home.path)}
-
-
-def shipped_airflow(home: Path, env: Mapping[str, str], port: int = 0) -> LocalAirflow:
-    # Tasks that died with the last scheduler would otherwise wait for five minutes.
-    adoption = {"AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "20"}
-    return LocalAirflow(home, shipped_project() / "dags", {**adoption, **env}, port)
 
 
 class RunLog:

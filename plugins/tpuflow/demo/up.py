@@ -8,8 +8,7 @@ import typer
 
 from tpuflow.core.errors import BadInput
 from tpuflow.demo.airflow import QUICK_PARSING, USER, LocalAirflow, require_airflow
-from tpuflow.demo.home import DemoHome
-from tpuflow.demo.jax_benchmark import emulated_cloud, shipped_airflow
+from tpuflow.demo.home import DemoHome, emulated_cloud, shipped_airflow
 from tpuflow.demo.jax_install import workers_with_jax
 from tpuflow.demo.project import shipped_project
 from tpuflow.demo.restarts import Restarts

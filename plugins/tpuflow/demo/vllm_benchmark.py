@@ -10,9 +10,9 @@ from typing import Any
 import typer
 
 from tpuflow.core.errors import TpuflowError
-from tpuflow.demo import jax_benchmark
 from tpuflow.demo.client import AirflowClient
-from tpuflow.demo.home import DemoHome
+from tpuflow.demo.home import DemoHome, emulated_cloud, shipped_airflow
+from tpuflow.demo.jax_benchmark import EmulatedTpus, RunLog, print_result
 from tpuflow.emulator import Control
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -65,7 +65,7 @@ def cpu_overlay(venv: Path, cache: Path) -> dict[str, Any]:
 
 
 def main(venv: Path) -> None:
-    venv, run_log = venv.absolute(), jax_benchmark.RunLog()
+    venv, run_log = venv.absolute(), RunLog()
     run_log.log(f"fetching {MODEL}")
     overlay = {"TPUFLOW_TEST_OVERLAY": json.dumps(cpu_overlay(venv, download_model(venv)))}
     home = DemoHome.find()
@@ -77,15 +77,13 @@ def main(venv: Path) -> None:
             airflow_home, port = Path(scratch), 0
         run_log.log("starting an emulated Cloud TPU and Airflow")
         with (
-            jax_benchmark.emulated_cloud(home, share=[venv]) as (emulator, env),
-            jax_benchmark.shipped_airflow(airflow_home, env | overlay, port) as airflow,
+            emulated_cloud(home, share=[venv]) as (emulator, env),
+            shipped_airflow(airflow_home, env | overlay, port) as airflow,
         ):
             _trigger_and_follow(run_log, airflow.client, emulator.control)
 
 
-def _trigger_and_follow(
-    run_log: jax_benchmark.RunLog, client: AirflowClient, control: Control
-) -> None:
+def _trigger_and_follow(run_log: RunLog, client: AirflowClient, control: Control) -> None:
     client.set_paused("vllm_nightly", False)
     run = client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
     run_log.log("triggered the DAG vllm_nightly")
@@ -95,8 +93,8 @@ def _trigger_and_follow(
     if run.state() != "success":
         raise TpuflowError(f"The run failed: {result['reason'] if result else run.states()}")
     shown = {name: value for name, value in result["metrics"].items() if name.startswith(SHOWN)}
-    jax_benchmark.print_result({**result, "metrics": shown})
-    jax_benchmark.EmulatedTpus(control, run).check_none_left()
+    print_result({**result, "metrics": shown})
+    EmulatedTpus(control, run).check_none_left()
 
 
 if __name__ == "__main__":

@@ -121,14 +121,12 @@ class TpuAdoptOperator(TpuConnectedOperator):
 
         hook = self.hook
         holder = f"the Airflow run {context['run_id']} of {self.dag_id}"
-        with bad_input_is_final():
+        with bad_input_is_final(AlreadyWatched):
             hook.check_settings(self.executor or conf.get("core", "executor"))
             while True:
                 try:
                     claim = asyncio.run(self._begin(hook, self._form(context), holder))
                     return {"key": claim.key, "holder": holder, "access": hook.arguments}
-                except AlreadyWatched as error:
-                    raise AirflowFailException(str(error)) from None
                 except StoreDown as error:
                     self.say(f"will try again: {error}")
                 pause = hook.settings.poll_interval * POLLS_BETWEEN_TRIES
@@ -188,15 +186,12 @@ class TpuBabysitSensor(TpuBaseOperator):
 
         self.repeat_output(event)
         watch = context["ti"].xcom_pull(task_ids=self.adopt_task_id)
-        with bad_input_is_final():
+        with bad_input_is_final(AlreadyWatched):
             if not watch:
                 raise BadInput(f"This run has no watch. Clear {self.adopt_task_id}.")
             state = {**watch, "memory": (event or {}).get("memory", "{}")}
             hook = TpuHook.from_stored(state["access"])
-            try:
-                ending = asyncio.run(self._act(hook, state))
-            except AlreadyWatched as error:
-                raise AirflowFailException(str(error)) from None
+            ending = asyncio.run(self._act(hook, state))
         if ending is None:
             self.defer_to(TpuBabysitTrigger(state), event)
         with suppress(TryAgain):  # A retry would find no watch, and so lose the verdict.
@@ -207,7 +202,7 @@ class TpuBabysitSensor(TpuBaseOperator):
         return ending.message
 
     async def _act(self, hook: TpuHook, state: dict[str, Any]) -> "Ending | None":
-        """Leaves in `state` what the trigger should remember."""
+        """Return None if the task should defer. Updates the memory in `state`, for the trigger."""
         from tpuflow.provider.services import open_services
         from tpuflow.tools.babysitter.run import Ending, babysit
         from tpuflow.tools.babysitter.watches import WatchChanged, WatchEnded
@@ -249,7 +244,7 @@ class TpuBabysitTrigger(TpuTrigger):
                 await asyncio.sleep(hook.settings.poll_interval)
                 continue
             except TpuflowError:
-                pass  # The task meets it too, and knows what to do.
+                pass  # The task will get the same error, and handle it.
             return str(state["memory"])
 
     async def on_kill(self) -> None:

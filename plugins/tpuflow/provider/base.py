@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import pendulum
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
@@ -18,14 +20,14 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
+from tpuflow.core.specs import TestSpec
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
-from tpuflow.provider.xcoms import TaskXComs
+from tpuflow.provider.xcoms import LeaseTasks, TaskXComs, group_id_of
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
-    from tpuflow.provider.plan import TpuPlanOperator
     from tpuflow.provider.trigger import TpuTrigger
 
 
@@ -60,11 +62,12 @@ def _last_artifacts(journal: Journal) -> str:
 
 
 @contextmanager
-def bad_input_is_final() -> Iterator[None]:
-    """Retrying does not mend a setting."""
+def bad_input_is_final(*also: type[Exception]) -> Iterator[None]:
+    """Fail the task without retries, which would not mend a setting."""
+    final = (BadInput, *also)
     try:
         yield
-    except BadInput as error:
+    except final as error:
         raise AirflowFailException(str(error)) from None
 
 
@@ -140,6 +143,35 @@ class TpuConnectedOperator(TpuBaseOperator):
         return TpuHook(self.gcp_conn_id, self.impersonation_chain, self.tpuflow_conn_id)
 
 
+class TpuPlanBase(TpuConnectedOperator):
+    """What a lease's later tasks need of their `TpuPlanOperator`, which in turn inspects them."""
+
+    test: TestSpec | None
+
+    @property
+    def test_name(self) -> str:
+        """The group's path, which ends in the test's name as its author spelt it."""
+        path, name = self.task_id.removesuffix(".plan"), self.test.name if self.test else ""
+        spelt = group_id_of(name)
+        return path.removesuffix(spelt) + name if path.endswith(spelt) else path
+
+    def all_plans(self) -> list["TpuPlanBase"]:
+        return [task for task in self.dag.tasks if isinstance(task, TpuPlanBase)]
+
+    def night(self, context: Context) -> date:
+        """The run's date in the DAG's time zone. A manual run may have no logical date."""
+        run = context["dag_run"]
+        moment = pendulum.instance(run.logical_date or run.run_after)
+        return moment.in_timezone(self.dag.timezone).date()
+
+    @abstractmethod
+    def lease_tasks(self) -> LeaseTasks: ...
+
+    @abstractmethod
+    def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
+        """For a teardown that finds no plan: look in every place that this task could have used."""
+
+
 class TpuLeaseOperator(TpuBaseOperator):
     """The base of the tasks that follow a `TpuPlanOperator`.
 
@@ -155,7 +187,7 @@ class TpuLeaseOperator(TpuBaseOperator):
     planned_kind: str | None = None
 
     def __init__(
-        self, *, plan: "TpuPlanOperator | None" = None, deferrable: bool = True, **kwargs: Any
+        self, *, plan: TpuPlanBase | None = None, deferrable: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.plan_task_id = (plan or self._nearest_plan()).task_id
@@ -163,18 +195,16 @@ class TpuLeaseOperator(TpuBaseOperator):
         self.console_urls: dict[str, str] = {}
 
     def _nearest_plan(self) -> BaseOperator:
-        from tpuflow.provider.plan import TpuPlanOperator
-
         group = self.task_group
         while group is not None:
-            plans = [task for task in group.children.values() if isinstance(task, TpuPlanOperator)]
+            plans = [task for task in group.children.values() if isinstance(task, TpuPlanBase)]
             if len(plans) == 1:
                 return plans[0]
             group = None if plans else group.parent_group
         raise BadInput(f"{self.task_id} needs `plan=`: the TpuPlanOperator of its TPU.")
 
     @property
-    def plan_task(self) -> "TpuPlanOperator":
+    def plan_task(self) -> TpuPlanBase:
         return self.dag.get_task(self.plan_task_id)  # type: ignore[return-value]
 
     def execute(self, context: Context) -> Any:

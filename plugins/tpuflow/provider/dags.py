@@ -99,9 +99,9 @@ def suite_dags(*folders: Path, notifiers: Sequence[Notifier] = (), **dag_args: A
 
 
 def _last_good_if_needed(sources: list[Source]) -> dict[str, LastGood]:
-    """Every task parses the folders again, and most have no need to ask."""
+    """Every task parses the folders again, so the Variables are read only where needed."""
     if len({source.dag_id for source in sources if source.suite}) < len(sources):
-        return load_last_good()  # Without an answer, a broken suite's runs would lose their tasks.
+        return load_last_good()  # May raise: else a broken suite's runs would lose tasks.
     task_id = get_parsing_context().task_id
     if task_id and not task_id.startswith((REMOVED_TASK, BROKEN_TASK)):
         return {}
@@ -162,7 +162,7 @@ class _Builder:
     def _build(self, file: SuiteFile, **more: Any) -> DAG:
         arguments = {**self.dag_args, **more, "auto_register": False}
         if get_parsing_context().dag_id in (None, file.suite.name):  # A task needs only its own.
-            # Without tasks, which cost the most, and are alike to Airflow in every suite.
+            # Tasks are left out: they are slow to serialize, and alike in every suite.
             sample = file.suite.model_copy(update={"tests": (), "notify": ()})
             _check_storable(suite_dag(sample, **arguments))
         dag = suite_dag(file.suite, self.notifiers, **arguments)

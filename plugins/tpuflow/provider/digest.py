@@ -48,7 +48,7 @@ class TpuDigestOperator(TpuSummaryOperator):
         results, missing = [], []
         for each in self.reported(context):
             if each.result or each.state == "skipped":
-                results.append(each.result or _branched_around(each, context))
+                results.append(each.result or _skipped_result(each, context))
             else:
                 missing.append(f"{each.test}: its report task is {each.state or 'not done'}")
         message = digest(self.dag_id, results, missing)
@@ -101,7 +101,7 @@ def _is_clean(result: Result) -> bool:
     return fine and result.stored and not (result.leaked or result.stale)
 
 
-def _branched_around(reported: Reported, context: Context) -> Result:
+def _skipped_result(reported: Reported, context: Context) -> Result:
     return Result(
         id="",
         dag=reported.task.dag_id,

@@ -9,6 +9,7 @@ from airflow.sdk.exceptions import AirflowException
 
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.provider.base import TpuConnectedOperator, bad_input_is_final
+from tpuflow.provider.form import section_values
 
 if TYPE_CHECKING:
     from tpuflow.tools.fleet.api import Fleet
@@ -115,11 +116,7 @@ class TpuFleetOperator(TpuConnectedOperator):
         return [{k: v for k, v in row.items() if k != "output"} for row in report.to_json()]
 
     def _from_form(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        offered = self.dag.params
-        names = [
-            name for name in offered if offered.get_param(name).schema.get("section") == SECTION
-        ]
-        given = {name: params.get(name) for name in names}
+        given = section_values(self.dag, params, SECTION)
         return {k: v for k, v in given.items() if v is not False and v not in (None, "", [], {})}
 
     def _perform(self, form: dict[str, Any]) -> "Report":

@@ -46,21 +46,19 @@ def tpu_form(tests: Sequence[str] = ()) -> dict[str, Param]:
 
 
 def read_form(dag: DAG, params: Mapping[str, Any]) -> Overrides:
-    return Overrides.parse(_fields(dag, params))
+    return Overrides.parse(section_values(dag, params, SECTION))
 
 
 def as_typed(dag: DAG, params: Mapping[str, Any]) -> dict[str, str]:
     """The fields that were filled in, for filing a run whose form is refused."""
     return {
         name: (", ".join(map(str, value)) if isinstance(value, list) else str(value))[:200]
-        for name, value in _fields(dag, params).items()
+        for name, value in section_values(dag, params, SECTION).items()
         if value not in (None, "", [])
     }
 
 
-def _fields(dag: DAG, params: Mapping[str, Any]) -> dict[str, Any]:
-    """A DAG's own param that happens to be called `model` or `image` overrides nothing."""
-    ours = [
-        name for name in dag.params if dag.params.get_param(name).schema.get("section") == SECTION
-    ]
-    return {name: params.get(name) for name in ours}
+def section_values(dag: DAG, params: Mapping[str, Any], section: str) -> dict[str, Any]:
+    """Only that section's: a DAG's own param may happen to be called `model` or `image`."""
+    schemas = {name: dag.params.get_param(name).schema for name in dag.params}
+    return {name: params.get(name) for name in schemas if schemas[name].get("section") == section}

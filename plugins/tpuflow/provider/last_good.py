@@ -97,6 +97,6 @@ class SuiteFile:
 
 
 def began_before_it_broke(xcoms: TaskXComs, plan_ids: list[str]) -> bool:
-    """In a run that began after it, no plan gets as far as success or the wait for an image."""
+    """In a run that began after the suite broke, no plan task succeeds or defers."""
     states = run_states(xcoms)
     return any(states.get(task_id) in ("success", "deferred") for task_id in plan_ids)

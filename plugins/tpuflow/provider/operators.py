@@ -76,7 +76,7 @@ class TpuDeleteOperator(TpuTeardownOperator):
         self.refuse_to_hide_a_spoilt_run(xcoms)
 
     def skip_test(self, xcoms: TaskXComs, reason: str = "The test was skipped.") -> NoReturn:
-        if self._has_report():  # It answers for the run.
+        if self._has_report():  # The report task decides the run's state.
             raise AirflowSkipException(reason)
         super().skip_test(xcoms, reason)
 

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date
 from itertools import combinations
 from typing import Any, ClassVar, NoReturn
 
-import pendulum
 from airflow.sdk import Context, TriggerRule, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
@@ -21,11 +19,7 @@ from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.specs import LeaseSpec, TestSpec
 from tpuflow.core.tpu import Tpu
 from tpuflow.provider.abandoned import with_address
-from tpuflow.provider.base import (
-    TpuConnectedOperator,
-    TpuLeaseOperator,
-    bad_input_is_final,
-)
+from tpuflow.provider.base import TpuLeaseOperator, TpuPlanBase, bad_input_is_final
 from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
@@ -35,7 +29,7 @@ from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.provider.upstream import NOT_CHOSEN, check_upstream
-from tpuflow.provider.xcoms import LeaseTasks, TaskXComs, group_id_of
+from tpuflow.provider.xcoms import LeaseTasks, TaskXComs
 from tpuflow.suites import make_lease
 from tpuflow.suites.overrides import Overrides, with_overlay
 
@@ -43,7 +37,7 @@ TpuLike = Tpu | Mapping[str, Any]
 NOT_CHOSEN_REASON = "not chosen for this run"
 
 
-class TpuPlanOperator(TpuConnectedOperator):
+class TpuPlanOperator(TpuPlanBase):
     """Settles which TPU the following tasks get, and checks settings and secrets.
 
     It makes no cloud call. It is the lease's one setup task, so clearing any later task clears it
@@ -60,12 +54,7 @@ class TpuPlanOperator(TpuConnectedOperator):
         `max_preemptions` and the rest.
     """
 
-    template_fields: Sequence[str] = (
-        "tpu",
-        "env",
-        "project_id",
-        *TpuConnectedOperator.template_fields,
-    )
+    template_fields: Sequence[str] = ("tpu", "env", "project_id", *TpuPlanBase.template_fields)
     template_fields_renderers: ClassVar[dict[str, str]] = {"tpu": "json", "env": "json"}
     #: Set for the tests of a YAML suite.
     suite_file: SuiteFile | None = None
@@ -96,16 +85,6 @@ class TpuPlanOperator(TpuConnectedOperator):
         self.is_setup = True
         if test is None and "{{" not in repr(tpu):
             self._spec()  # A mistake shows when the DAG is parsed.
-
-    @property
-    def test_name(self) -> str:
-        """The group's path, which ends in the test's name as its author spelt it."""
-        path, name = self.task_id.removesuffix(".plan"), self.test.name if self.test else ""
-        spelt = group_id_of(name)
-        return path.removesuffix(spelt) + name if path.endswith(spelt) else path
-
-    def all_plans(self) -> list["TpuPlanOperator"]:
-        return [task for task in self.dag.tasks if isinstance(task, TpuPlanOperator)]
 
     @property
     def trigger_rule(self) -> TriggerRule:
@@ -277,12 +256,6 @@ class TpuPlanOperator(TpuConnectedOperator):
         more = {"rerun": ti.try_number > 1, "limit": limit, **more}
         return plan_lease(spec, owner, project, self.night(context), **more)
 
-    def night(self, context: Context) -> date:
-        """The run's date in the DAG's time zone. A manual run may have no logical date."""
-        run = context["dag_run"]
-        moment = pendulum.instance(run.logical_date or run.run_after)
-        return moment.in_timezone(self.dag.timezone).date()
-
     def _bare_plan(self, context: Context, hook: TpuHook, **more: Any) -> tuple[Plan, Journal]:
         """A plan with no job: enough to find a TPU and to file a result."""
         # An earlier generation's TPU is where this run's params put it.
@@ -302,7 +275,6 @@ class TpuPlanOperator(TpuConnectedOperator):
         self._start(context, hook, plan, _ended(journal, outcome, reason))
 
     def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
-        """For a teardown that finds no plan: look in every place that this task could have used."""
         self.render_template_fields(context)
         plan, journal = self._bare_plan(context, self.hook, rerun=True)
         with suppress(BadInput):

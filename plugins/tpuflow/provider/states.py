@@ -1,5 +1,6 @@
 """What Airflow says of a run and its tasks. Triggers can ask too."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from tpuflow.provider.xcoms import TaskXComs
 
 FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 NOT_STARTED = {None, "scheduled", "up_for_reschedule"}
-#: They go into an address, whose length is limited.
+#: They go into a URL, whose length is limited.
 IDS_PER_CALL = 40
 
 
@@ -21,6 +22,12 @@ def run_states(xcoms: TaskXComs, task_ids: list[str] | None = None) -> dict[str,
     """An instance of a mapped task is listed as `ID_INDEX`."""
     found = _api().get_task_states(dag_id=xcoms.dag_id, run_ids=[xcoms.run_id], task_ids=task_ids)
     return dict(found.get(xcoms.run_id, {}))
+
+
+def mapped_states(states: dict[str, str | None], task_id: str) -> dict[int, str | None]:
+    """Pick a mapped task's instances out of `run_states`, by map index."""
+    matches = (re.fullmatch(rf"{re.escape(task_id)}_(\d+)", key) for key in states)
+    return {int(match[1]): states[match[0]] for match in matches if match}
 
 
 def task_states(xcoms: TaskXComs, task_ids: Iterable[str]) -> dict[str, str | None]:

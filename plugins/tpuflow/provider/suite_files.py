@@ -72,14 +72,16 @@ def _with_known_id(source: Source, known: Mapping[str, LastGood]) -> Source:
     return replace(source, dag_id=names[0])
 
 
-def _original(rivals: list[Source], last: LastGood | None) -> Source:
+def _original(claimants: list[Source], last: LastGood | None) -> Source:
     """The file that ran last. Failing that, the one that looks least like a copy."""
-    if len(rivals) == 1:
-        return rivals[0]
+    if len(claimants) == 1:
+        return claimants[0]
 
-    def doubts(source: Source) -> tuple[object, ...]:
+    def rank(source: Source) -> tuple[object, ...]:
         stem = source.path.stem
-        others = {re.escape(rival.path.stem) for rival in rivals if rival.path.stem != stem}
+        others = {
+            re.escape(claimant.path.stem) for claimant in claimants if claimant.path.stem != stem
+        }
         return (
             not (last and last.file == source.path),
             any(re.search(rf"(?<![^\W_]){other}(?![^\W\d_])", stem) for other in others),
@@ -88,7 +90,7 @@ def _original(rivals: list[Source], last: LastGood | None) -> Source:
             _changed_at(source.path),
         )
 
-    return min(rivals, key=doubts)
+    return min(claimants, key=rank)
 
 
 def _changed_at(path: Path) -> float:

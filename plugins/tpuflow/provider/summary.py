@@ -1,18 +1,18 @@
 """The base of the tasks that do something with all of a run's results."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow.sdk import Context, TriggerRule
-from airflow.sdk.execution_time.xcom import XCom
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.result import Result
 from tpuflow.provider.base import TpuBaseOperator
 from tpuflow.provider.report import TpuReportOperator
+from tpuflow.provider.states import mapped_states, run_states
 from tpuflow.provider.task_group import TpuTest
+from tpuflow.provider.xcoms import TaskXComs
 
 
 @dataclass(frozen=True)
@@ -54,28 +54,14 @@ class TpuSummaryOperator(TpuBaseOperator):
         return [t for t in reports if self.report_ids is None or t.task_id in self.report_ids]
 
     def reported(self, context: Context) -> Iterator[Reported]:
-        ti = context["ti"]
-        states = ti.get_task_states(dag_id=ti.dag_id, run_ids=[ti.run_id]).get(ti.run_id, {})
+        run = TaskXComs.of(context["ti"], self.task_id)
+        states = run_states(run)
         for task in self._reports():
-            for index, state in _instances(task, states).items():
-                left = XCom.get_one(
-                    key="result",
-                    dag_id=ti.dag_id,
-                    run_id=ti.run_id,
-                    task_id=task.task_id,
-                    map_index=index,
-                )
+            mapped = task.get_closest_mapped_task_group() and mapped_states(states, task.task_id)
+            for index, state in (mapped or {-1: states.get(task.task_id)}).items():
+                left = replace(run, task_id=task.task_id, map_index=index).get("result")
                 name = task.plan_task.test_name + ("" if index < 0 else f"-{index}")
                 yield Reported(name, task, state, _result_unless_overruled(left, state))
-
-
-def _instances(task: TpuReportOperator, states: dict[str, Any]) -> dict[int, str | None]:
-    """Return the task's states by map index."""
-    if task.get_closest_mapped_task_group():
-        matches = (re.fullmatch(rf"{re.escape(task.task_id)}_(\d+)", key) for key in states)
-        if mapped := {int(match[1]): states[match[0]] for match in matches if match}:
-            return mapped
-    return {-1: states.get(task.task_id)}
 
 
 def _result_unless_overruled(left: dict[str, Any] | None, state: str | None) -> Result | None:

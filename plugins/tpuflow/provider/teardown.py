@@ -1,4 +1,4 @@
-"""The base of the teardowns. They are a run's leaves, so they answer for the tasks before them."""
+"""The base of the teardowns. As a run's leaves, they must fail if an earlier task has."""
 
 import time
 from contextlib import suppress

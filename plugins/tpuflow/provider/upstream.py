@@ -1,10 +1,9 @@
-"""Choosing some of a DAG's tests, where one follows another."""
+"""Whether a test that follows another may run, when a run has chosen only some of the tests."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpuflow.provider.states import FINISHED, run_states
+from tpuflow.provider.states import FINISHED, mapped_states, run_states
 from tpuflow.provider.xcoms import TaskXComs
 
 #: An XCom of the plan of a test that would have run, had it been chosen.
@@ -35,20 +34,18 @@ def check_upstream(plan: Any, xcoms: TaskXComs) -> Upstream:
         inherits_a_skip = False
         for parent in task.upstream_list:
             for number, state in _instances(parent, task, index, states).items():
-                parent_xcoms = replace(xcoms, task_id=parent.task_id, map_index=number)
+                theirs = replace(xcoms, task_id=parent.task_id, map_index=number)
                 if state in ("failed", "upstream_failed"):
                     found.failed = parent.task_id
                 elif state not in FINISHED:
                     found.unfinished = parent.task_id
-                elif state == "success" and _branched_around(parent, task, parent_xcoms):
+                elif state == "success" and _branched_around(parent, task, theirs):
                     found.skipped = task.task_id
                 elif state == "skipped":
                     inherits_a_skip = True
-                    if parent_xcoms not in seen and not (
-                        parent.is_setup and parent_xcoms.get(NOT_CHOSEN)
-                    ):
+                    if theirs not in seen and not (parent.is_setup and theirs.get(NOT_CHOSEN)):
                         pending.append((parent, number))
-                    seen.add(parent_xcoms)
+                    seen.add(theirs)
         if task is not plan and not inherits_a_skip:
             found.skipped = task.task_id
     return found
@@ -61,9 +58,11 @@ def _instances(
     if parent.task_id in states:
         return {-1: states[parent.task_id]}
     group = parent.get_closest_mapped_task_group()
-    in_step = index >= 0 and group and group in child.iter_mapped_task_groups()
-    pattern = re.compile(rf"{re.escape(parent.task_id)}_({index if in_step else '[0-9]+'})")
-    return {int(match[1]): states[key] for key in states if (match := pattern.fullmatch(key))}
+    same_group = index >= 0 and group and group in child.iter_mapped_task_groups()
+    instances = mapped_states(states, parent.task_id)
+    return {
+        number: state for number, state in instances.items() if number == index or not same_group
+    }
 
 
 def _branched_around(parent: Any, child: Any, xcoms: TaskXComs) -> bool:

@@ -1,7 +1,7 @@
 """A lease's plan and journal, kept as XComs of its plan task. A stored format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from airflow.sdk.execution_time.xcom import XCom
@@ -35,7 +35,10 @@ class LeaseTasks(Stored):
 
 @dataclass(frozen=True)
 class TaskXComs:
-    """Values are JSON text, so that Airflow's serializers leave users' text alone."""
+    """The XComs of one task instance, usually a plan task's.
+
+    Values are JSON text, so that Airflow's serializers leave users' text alone.
+    """
 
     dag_id: str
     run_id: str
@@ -83,7 +86,7 @@ class TaskXComs:
         return self.of_task(group + dot + name)
 
     def of_task(self, task_id: str) -> "TaskXComs":
-        return TaskXComs(self.dag_id, self.run_id, task_id, self.map_index)
+        return replace(self, task_id=task_id)
 
     def read(self, plan: Plan) -> Journal | None:
         stored = self.get(_journal_key(plan))

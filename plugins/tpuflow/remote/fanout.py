@@ -33,10 +33,10 @@ async def failing(
 async def on_all(
     sessions: Sequence[AgentSession], action: Callable[[AgentSession], Awaitable[T]]
 ) -> list[T]:
-    """Return the results, or raise the gravest error, naming its worker."""
+    """Return the results, or raise the most serious error, naming its worker."""
     results = await attempt_all(sessions, action)
     for kind, raised in ((StepRefused, StepRefused), (TpuflowError, TryAgain)):
         if failed := [index for index, result in results.items() if isinstance(result, kind)]:
-            others = f" (and {len(failed) - 1} more)" if failed[1:] else ""
+            others = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
             raise raised(f"Worker {failed[0]}{others}: {str(results[failed[0]]).rstrip('.')}.")
     return [result for result in results.values() if not isinstance(result, TpuflowError)]

@@ -31,7 +31,7 @@ ADVICE = {
     "35.235.240.0/20 to port {port}.",
 }
 
-_gates: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
+_handshake_limits: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
 
 
 class Unreachable(TryAgain):
@@ -119,7 +119,7 @@ class Connector:
         seconds = self._settings.ssh_timeout * share
         async with AsyncExitStack() as tunnels:
             try:
-                async with _turn(route, seconds / 4), asyncio.timeout(seconds):
+                async with _handshake_slot(route, seconds / 4), asyncio.timeout(seconds):
                     connection = await self._dial(route, worker, tunnels)
             except SSH_ERRORS as error:
                 raise self._diagnose(route, worker, error) from None
@@ -156,7 +156,7 @@ class Connector:
         except (OSError, asyncssh.ConnectionLost) as error:
             raise ConnectionError(await tunnel.last_error() or str(error)) from None
 
-    async def _handshake(self, host: str, worker: Worker, **way: Any) -> Connection:
+    async def _handshake(self, host: str, worker: Worker, **transport: Any) -> Connection:
         known = worker.host_keys if self._settings.ssh_check_host_keys else ()
         try:
             trusted = [asyncssh.import_public_key(line) for line in known]
@@ -181,7 +181,7 @@ class Connector:
             gss_host=None,
             x509_trusted_certs=None,
             keepalive_interval=self._settings.ssh_timeout,
-            **way,
+            **transport,
         )
 
     async def _jump_host(self) -> Connection:
@@ -235,15 +235,17 @@ async def _connect_to_jump_host(settings: Settings) -> Connection:
 
 
 @asynccontextmanager
-async def _turn(route: str, longest: float) -> AsyncIterator[None]:
-    """Limit this loop's tunnelled handshakes. One that hangs gives up its place to the healthy."""
+async def _handshake_slot(route: str, longest: float) -> AsyncIterator[None]:
+    """Limit concurrent handshakes in tunnels. One that hangs frees its slot after `longest`."""
     if route not in ("jump", "iap"):
         yield
         return
-    gate = _gates.setdefault(id(asyncio.get_running_loop()), asyncio.Semaphore(HANDSHAKES))
-    await gate.acquire()
+    limit = _handshake_limits.setdefault(
+        id(asyncio.get_running_loop()), asyncio.Semaphore(HANDSHAKES)
+    )
+    await limit.acquire()
     holding = asyncio.create_task(asyncio.sleep(longest))
-    holding.add_done_callback(lambda _: gate.release())
+    holding.add_done_callback(lambda _: limit.release())
     try:
         yield
     finally:

@@ -69,7 +69,7 @@ def _history(store: Store, series: str) -> list[Point]:
 
 
 def _outside(result: Result, history: list[Point]) -> str | None:
-    """What the run is, if it has no say in this history."""
+    """Name the kind of run, if it is one that is not part of this history."""
     if result.overrides:
         return "A run with overrides"
     if result.excluded:

@@ -2,15 +2,11 @@
 
 import sqlalchemy as sa
 
-from tpuflow.store.connection import Database
+from tpuflow.store.connection import RealmTables
 from tpuflow.store.tables import claims
 
 
-class Claims:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database = database
-        self._realm = realm
-
+class Claims(RealmTables):
     def take(self, key: str, holder: str, limit: int, expires_at: float | None, now: float) -> bool:
         """Take a slot, or renew the holder's own. Without `expires_at` it never expires."""
         mine = (self._rows(key), claims.c.holder == holder)

@@ -107,6 +107,14 @@ class Database:
             raise StoreDown(f"The store at {address} is down: {cause}") from None
 
 
+class RealmTables:
+    """The base of the parts of a store, each of which sees only its realm's rows."""
+
+    def __init__(self, database: Database, realm: str) -> None:
+        self._database = database
+        self._realm = realm
+
+
 def _parse(text: str) -> sa.URL:
     try:
         url = sa.make_url(text)

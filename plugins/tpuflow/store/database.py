@@ -1,4 +1,4 @@
-"""The store's front door."""
+"""Opening the store."""
 
 import sqlalchemy as sa
 

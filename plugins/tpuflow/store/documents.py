@@ -2,15 +2,11 @@
 
 import sqlalchemy as sa
 
-from tpuflow.store.connection import Database
+from tpuflow.store.connection import RealmTables
 from tpuflow.store.tables import documents
 
 
-class Documents:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database = database
-        self._realm = realm
-
+class Documents(RealmTables):
     def put(self, kind: str, key: str, body: str, *, replace: bool = True) -> str:
         """Save a text, such as a model's JSON, and return the one that is now stored."""
         statement = (

@@ -1,7 +1,7 @@
 """The values that a new result is compared with, and the levels that people have accepted."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import date
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tpuflow.core.names import Owner
 from tpuflow.core.result import Result
-from tpuflow.store.connection import Database
+from tpuflow.store.connection import RealmTables
 from tpuflow.store.nights import one_a_night
 from tpuflow.store.runs import IN_ORDER, NIGHTLY, is_scheduled, of_test
 from tpuflow.store.series import find_series
@@ -45,11 +45,7 @@ class Past:
     acceptances: list[Acceptance] = field(default_factory=list)
 
 
-class History:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database = database
-        self._realm = realm
-
+class History(RealmTables):
     def before(self, result: Result, owner: Owner) -> list[Past]:
         """Return the past of each of the result's metrics, in their order."""
         with self._database.read() as connection:
@@ -96,9 +92,6 @@ def load_acceptances(connection: sa.Connection, pks: list[int]) -> list[tuple[in
     order = (column.night, column.started_at, column.pk)
     query = sa.select(acceptances).where(column.series_pk.in_(pks)).order_by(*order)
     return [
-        (
-            row.series_pk,
-            Acceptance(row.night, row.started_at, row.level, row.note, row.author, row.at),
-        )
+        (row.series_pk, Acceptance(*(getattr(row, each.name) for each in fields(Acceptance))))
         for row in connection.execute(query)
     ]

@@ -11,7 +11,7 @@ from tpuflow.core.journal import Journal
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result
-from tpuflow.store.connection import Database
+from tpuflow.store.connection import RealmTables
 from tpuflow.store.nights import one_a_night, source_of
 from tpuflow.store.series import describe, find_series
 from tpuflow.store.tables import details, points, runs, series
@@ -37,7 +37,7 @@ class Selection:
     run: str | None = None
     first_night: date | None = None
     last_night: date | None = None
-    #: Only runs that speak for their test.
+    #: Only runs that count towards their test's history.
     counted: bool = False
 
     def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
@@ -62,11 +62,7 @@ def of_test(realm: str, dag: str, test: str) -> sa.ColumnElement[bool]:
     return sa.and_(runs.c.realm == realm, runs.c.dag == dag, runs.c.test == test)
 
 
-class Runs:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database = database
-        self._realm = realm
-
+class Runs(RealmTables):
     def save(self, result: Result, owner: Owner, journal: Journal) -> None:
         """Store or update a result. One that was made from a longer journal is left as it is."""
         with self._database.write(lock=f"{result.dag}/{result.test}") as connection:

@@ -44,7 +44,7 @@ runs = sa.Table(
     _required("source", sa.Text, server_default="airflow"),
     # Why it was taken out of the history, and by whom.
     sa.Column("excluded", sa.Text),
-    # Whether it speaks for its test. Derived from the other columns of that test's runs.
+    # Whether it counts towards its test's history. Derived from that test's other rows.
     _required("counts", sa.Boolean, server_default=sa.true()),
     sa.Index("ix_tpuflow_runs_test", "realm", "dag", "test", "night", "started_at"),
     sa.Index("ix_tpuflow_runs_night", "realm", "night"),

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result, Verdict, metric_label
-from tpuflow.store.connection import Database
+from tpuflow.store.connection import RealmTables
 from tpuflow.store.history import Acceptance, load_acceptances
 from tpuflow.store.nights import one_a_night
 from tpuflow.store.runs import CONCLUSIVE, IN_ORDER, NIGHTLY, in_dags, load_results
@@ -92,13 +92,9 @@ class Chart:
     marks: list[Mark]
 
 
-class Views:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database = database
-        self._realm = realm
-
+class Views(RealmTables):
     def attention(self, dags: Dags = None) -> list[Result]:
-        """Recent leaks, and the tests that are not well as of their last run; the worst first.
+        """Recent leaks, and the tests whose last run did not pass; the worst first.
 
         A night without capacity does not hide the failure before it: both are listed.
         """
@@ -135,9 +131,8 @@ class Views:
     def grid(self, dags: Dags = None, nights: int = 14, last_night: date | None = None) -> Grid:
         """Tests by night, up to `last_night` or else the newest night that has a run."""
         with self._database.read() as connection:
-            if not (
-                last := last_night or self._newest(connection, dags, runs.c.excluded.is_(None))
-            ):
+            last = last_night or self._newest(connection, dags, runs.c.excluded.is_(None))
+            if not last:
                 return Grid([], {}, 0, 0)
             shown = [last - timedelta(days=back) for back in reversed(range(nights))]
             found = self._between(connection, dags, shown[0], last)
@@ -225,7 +220,7 @@ class Views:
 
 
 def _precedence(row: sa.Row[Any]) -> tuple[object, ...]:
-    """By night, and within it the run that speaks for that night last."""
+    """By night, and within it the run that counts for that night last."""
     return row.night, row.counts, row.source == "airflow", row.started_at, row.pk
 
 

@@ -76,7 +76,7 @@ def _split(field: str) -> list[str]:
 
 def _nest(path: list[str], value: Any, line: int | None) -> Map:
     nested = Map()
-    nested.put(path[0], _nest(path[1:], value, line) if path[1:] else value, line)
+    nested.put(path[0], _nest(path[1:], value, line) if len(path) > 1 else value, line)
     return nested
 
 

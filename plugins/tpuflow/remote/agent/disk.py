@@ -8,13 +8,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tpuflow.remote.agent.processes import run_quietly
-from tpuflow.remote.agent.protocol import MB
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
+from tpuflow.remote.agent.protocol import MB, Json
 
 BLOCK = 4096
 TIMED_OUT = 124

@@ -1,18 +1,14 @@
-"""The newest run, for onlookers. Reading its log moves no cursor of the run's own controller."""
+"""The newest run, for `logs` and `follow`. Reading does not move its controller's log cursor."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tpuflow.remote.agent import startup
 from tpuflow.remote.agent.forwarding import harmless_lines
 from tpuflow.remote.agent.logs import Log
-from tpuflow.remote.agent.protocol import KB, MB
+from tpuflow.remote.agent.protocol import KB, MB, Json
 from tpuflow.remote.agent.runs import Run
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
 
 PIECE_BYTES, LONGEST_TAIL_BYTES = 256 * KB, 4 * MB
 

@@ -12,16 +12,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tpuflow.remote.agent import chips, disk, processes, supervisor, tracing
 from tpuflow.remote.agent.masking import spellings
-from tpuflow.remote.agent.protocol import Limits, Refused
+from tpuflow.remote.agent.protocol import Json, Limits, Refused
 from tpuflow.remote.agent.runs import STOPPED, Run
 from tpuflow.remote.agent.uploads import Uploads
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
 
 ROOT = "tpuflow-leases"
 REMOVAL_SECONDS = 300
@@ -142,8 +138,8 @@ class Lease:
         if "supervisor" not in state:
             self._forbid(run)
             return 0
-        keepers = [state.get(role) for role in ("supervisor", "undertaker")]
-        if alive := [keeper[0] for keeper in keepers if keeper and processes.is_alive(keeper)]:
+        daemons = [state.get(role) for role in ("supervisor", supervisor.CLEANER)]
+        if alive := [daemon[0] for daemon in daemons if daemon and processes.is_alive(daemon)]:
             processes.send(alive, supervisor.STOP_SIGNAL)
             processes.send(alive, signal.SIGCONT)
         elif run.state.read().get("ended"):
@@ -153,7 +149,7 @@ class Lease:
         return supervisor.max_stop_seconds(run, self._limits)
 
     def _forbid(self, run: Run) -> None:
-        """Give a verdict to a run that never started, so that a late launch leaves it alone."""
+        """Record an exit for a run that never started, so that a late launch leaves it alone."""
         if run.is_claimed():
             return
         try:

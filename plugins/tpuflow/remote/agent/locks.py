@@ -7,12 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tpuflow.remote.agent import disk
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
+from tpuflow.remote.agent.protocol import Json
 
 
 class Lock:

@@ -8,15 +8,12 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tpuflow.remote.agent import disk, processes
 from tpuflow.remote.agent.masking import Masker
-from tpuflow.remote.agent.protocol import MB, Limits
+from tpuflow.remote.agent.protocol import MB, Json, Limits
 from tpuflow.remote.agent.runs import Run
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
 
 LOG = "log.txt"
 #: Tells the reader of the outputs what it is not given.

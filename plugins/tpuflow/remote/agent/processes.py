@@ -49,8 +49,8 @@ def find(pid: int) -> Process | None:
 
 def handles(pid: int, number: int) -> bool:
     """Whether the process has a handler for this signal."""
-    fields = stat(pid)
-    return bool(fields and int(fields[31]) & (1 << (number - 1)))
+    caught = read(pid, "status").partition(b"SigCgt:")[2].split()
+    return bool(caught and int(caught[0], 16) & (1 << (number - 1)))
 
 
 def everyone() -> list[Process]:
@@ -78,7 +78,7 @@ def set_label(label: int) -> None:
 
 
 def family(label: int, ancestor: int | None = None) -> list[int]:
-    """Return who wears the label, and their and the ancestor's descendants, oldest first."""
+    """Return the processes with the label, their and the ancestor's descendants, oldest first."""
     processes = sorted(everyone(), key=lambda process: (process.started, process.pid))
     marker = b" %d " % label
     members = {each.pid for each in processes if marker in read(each.pid, "limits")}

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Dict, NamedTuple  # noqa: UP035
 
-if TYPE_CHECKING:
-    Json = dict[str, Any]
+Json = Dict[str, Any]  # noqa: UP006 (Python 3.8)
 
 #: Starts every message, to tell it from whatever a shell's start-up files print.
 MARK = b"\x1etpuflow "

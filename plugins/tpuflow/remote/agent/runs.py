@@ -7,13 +7,10 @@ import os
 import time
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
 
 from tpuflow.remote.agent import disk, forwarding, processes
 from tpuflow.remote.agent.logs import Log
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
+from tpuflow.remote.agent.protocol import Json
 
 STOPPED = 143
 POLL_SECONDS = 0.2
@@ -29,7 +26,7 @@ class Run:
         self.log = Log(folder / "log")
         #: What was asked for. It holds no secret.
         self.spec = disk.Record(folder / "spec")
-        #: Gains `supervisor` at the start, `exit_code` with the verdict, `cleaned` once the
+        #: Gains `supervisor` at the start, `exit_code` at the exit, `cleaned` once the
         #: cleanup has run, and `ended` when no process is left.
         self.state = disk.Record(folder / "state")
         self.label = 2**60 + int(hashlib.sha256(os.fsencode(folder)).hexdigest()[:14], 16)

@@ -8,16 +8,13 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpuflow.remote.agent import apt, disk, forwarding, latest, outputs, processes, startup
 from tpuflow.remote.agent.leases import ROOT, Lease
 from tpuflow.remote.agent.locks import Lock
-from tpuflow.remote.agent.protocol import MARK, Limits, Refused, frame
+from tpuflow.remote.agent.protocol import MARK, Json, Limits, Refused, frame
 from tpuflow.remote.agent.tracing import Tracer
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
 
 #: sshd may never notice that a client is gone. One that is not connects again.
 IDLE_SECONDS = 900

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tpuflow.remote.agent import disk, forwarding, processes
 from tpuflow.remote.agent.logs import Log
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
+from tpuflow.remote.agent.protocol import Json
 
 FOLDER = "tpuflow-startup"
 

@@ -1,4 +1,4 @@
-"""The daemon that runs one step on one worker, keeps its log and writes its verdict."""
+"""The daemon that runs one step on one worker, keeps its log and writes its exit record."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ KILL_SECONDS = 30
 #: Lets the likes of `tee` write their last lines.
 LINGER_SECONDS = 0.5
 CANNOT_RUN = 126
+#: The key, in a run's state, of the daemon that cleans up after a dead supervisor. A stored format.
+CLEANER = "undertaker"
 
 
 def max_stop_seconds(run: Run, limits: Limits) -> float:
@@ -58,8 +60,8 @@ class Supervisor:
         )
 
     def start_cleanup(self) -> None:
-        """Stand in for a supervisor that is gone: end what it left, but give no verdict."""
-        processes.detach(lambda: self._announce("undertaker"), self._clean_up_orphans)
+        """Stand in for a supervisor that is gone: end what it left, but record no exit code."""
+        processes.detach(lambda: self._announce(CLEANER), self._clean_up_orphans)
 
     def _announce(self, role: str, **fields: object) -> None:
         # Handlers, since a job would inherit signals that are ignored.
@@ -211,7 +213,7 @@ class Supervisor:
                 processes.send(members, signal.SIGKILL)
             self._wait(lambda: False, 0.05)
             members = self._members()
-            # A newcomer with a living parent may be saving the job's work. An orphan was missed.
+            # A new process may be saving the job's work, so only new orphans get SIGTERM.
             due = [pid for pid in members if pid not in warned and _is_adopted(pid)]
         self._reap()
 

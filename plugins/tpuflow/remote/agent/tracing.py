@@ -131,8 +131,9 @@ def _ask(pid: int, path: Path, last: bool) -> bool:
     with suppress(OSError):
         if str(path.resolve()) in processes.open_files(pid):
             # Reading the frames of a thread that is running can crash the process.
-            everything = (last or _is_idle(pid)) and _catches(pid, stack_hook.ALL_THREADS_SIGNAL)
-            number = stack_hook.ALL_THREADS_SIGNAL if everything else stack_hook.MAIN_THREAD_SIGNAL
+            number = stack_hook.ALL_THREADS_SIGNAL
+            if not ((last or _is_idle(pid)) and processes.handles(pid, number)):
+                number = stack_hook.MAIN_THREAD_SIGNAL
             os.kill(pid, number)
             return True
     return False
@@ -150,11 +151,6 @@ def _is_idle(pid: int) -> bool:
     before = activity()
     time.sleep(0.005)
     return before == activity() and not any(b"running" in line for line in before)
-
-
-def _catches(pid: int, number: int) -> bool:
-    caught = processes.read(pid, "status").partition(b"SigCgt:")[2].split()
-    return bool(caught and int(caught[0], 16) >> (number - 1) & 1)
 
 
 def _await_answers(paths: list[Path]) -> None:

@@ -9,10 +9,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
+from tpuflow.remote.agent.protocol import Json
 
 
 class Uploads:

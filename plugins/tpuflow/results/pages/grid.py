@@ -41,7 +41,9 @@ def _rest(
         "not counted": not counts,
     }
     label = ", ".join([LOOKS[outcome].label, *(flag for flag, raised in flags.items() if raised)])
-    classes = (
-        f"glyph {outcome}" + " leak" * leaked + " aside" * (stale or quarantined or not counts)
-    )
+    classes = f"glyph {outcome}"
+    if leaked:
+        classes += " leak"
+    if stale or quarantined or not counts:
+        classes += " aside"
     return f'class="{classes}" title="{night}: {label}" aria-label="{label}">{LOOKS[outcome].glyph}'
