@@ -38,7 +38,7 @@ Timeout = Annotated[str, typer.Option(help="How long to wait for a machine.")]
 
 @dataclass(frozen=True)
 class Hosts:
-    """Which machines a command is about."""
+    """Which machines a command is about, and how it reports on them."""
 
     file: Annotated[Path, typer.Argument(help="A fleet file.")]
     group: Annotated[
@@ -48,6 +48,7 @@ class Hosts:
     offset: Annotated[int | None, typer.Option(help="The first index.")] = None
     only: Annotated[str | None, typer.Option(help="Only these indices, such as 3,7,10-19.")] = None
     project: Project = None
+    as_json: Json = False
 
     def open(self, user: str | None = None) -> "Fleet":
         from tpuflow.tools.fleet.file import load_fleet
@@ -102,38 +103,31 @@ def up(
     timeout: Timeout = "30m",
     user: User = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
 ) -> None:
     """Make and set up the hosts that are missing or preempted."""
     fleet = hosts.open(user)
     action = partial(fleet.up, timeout=timeout, allow_ssh_from=allow_ssh_from, dry_run=dry_run)
-    _perform(fleet, action, as_json)
+    _perform(fleet, action, hosts.as_json)
 
 
 @app.command()
 @grouped
-def down(
-    hosts: Hosts,
-    timeout: Timeout = "30m",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: Json = False,
-) -> None:
+def down(hosts: Hosts, timeout: Timeout = "30m", dry_run: DryRun = False, yes: Yes = False) -> None:
     """Delete the hosts, with their disks."""
     fleet = hosts.open()
     if not (dry_run or yes):
         typer.echo(fleet.down(timeout=timeout, dry_run=True).summary(), err=True)
         confirm("Go ahead?", yes)
-    _perform(fleet, lambda: fleet.down(timeout=timeout, dry_run=dry_run), as_json)
+    _perform(fleet, lambda: fleet.down(timeout=timeout, dry_run=dry_run), hosts.as_json)
 
 
 @app.command()
 @grouped
-def status(hosts: Hosts, as_json: Json = False) -> None:
+def status(hosts: Hosts) -> None:
     """Show the state of each host."""
     fleet = hosts.open()
     report = fleet.status()
-    if as_json:
+    if hosts.as_json:
         print_json(report.to_json())
     else:
         _print_states(fleet, report)
@@ -149,11 +143,10 @@ def run(
     command: Annotated[str, typer.Argument(help="For bash, quoted. {index} is filled in.")],
     options: RunOptions,
     user: User = None,
-    as_json: Json = False,
 ) -> None:
     """Run a command on each host."""
     fleet = hosts.open(user)
-    _perform(fleet, lambda: fleet.run(command, **options.keywords()), as_json)
+    _perform(fleet, lambda: fleet.run(command, **options.keywords()), hosts.as_json)
 
 
 @app.command()
@@ -164,11 +157,12 @@ def script(
     options: RunOptions,
     arguments: Annotated[list[str] | None, typer.Argument(help="Its arguments, after --.")] = None,
     user: User = None,
-    as_json: Json = False,
 ) -> None:
     """Run a local script on each host."""
     fleet = hosts.open(user)
-    _perform(fleet, lambda: fleet.script(path, arguments or (), **options.keywords()), as_json)
+    _perform(
+        fleet, lambda: fleet.script(path, arguments or (), **options.keywords()), hosts.as_json
+    )
 
 
 @app.command()
@@ -182,12 +176,11 @@ def copy(
     ] = False,
     user: User = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
 ) -> None:
     """Copy a file or folder to each host."""
     fleet = hosts.open(user)
     move = fleet.fetch if fetch else fleet.copy
-    _perform(fleet, lambda: move(source, target, dry_run=dry_run), as_json)
+    _perform(fleet, lambda: move(source, target, dry_run=dry_run), hosts.as_json)
 
 
 @app.command()
@@ -197,28 +190,22 @@ def follow(
     job: JobName = "job",
     wait: Annotated[bool, typer.Option(help="Stay until it has ended everywhere.")] = True,
     user: User = None,
-    as_json: Json = False,
 ) -> None:
     """Show the log of detached work, and how it ended."""
     fleet = hosts.open(user)
-    show = partial(typer.echo, err=as_json)
-    _perform(fleet, lambda: fleet.follow(job, wait=wait, show=show), as_json, bar=False)
+    show = partial(typer.echo, err=hosts.as_json)
+    _perform(fleet, lambda: fleet.follow(job, wait=wait, show=show), hosts.as_json, bar=False)
 
 
 @app.command()
 @grouped
 def stop(
-    hosts: Hosts,
-    job: JobName = "job",
-    user: User = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: Json = False,
+    hosts: Hosts, job: JobName = "job", user: User = None, dry_run: DryRun = False, yes: Yes = False
 ) -> None:
     """Stop detached work. The hosts stay."""
     fleet = hosts.open(user)
     confirm(f"Stop {job!r} on {len(fleet.hosts)} hosts?", yes or dry_run)
-    _perform(fleet, lambda: fleet.stop(job, dry_run=dry_run), as_json)
+    _perform(fleet, lambda: fleet.stop(job, dry_run=dry_run), hosts.as_json)
 
 
 def _perform(

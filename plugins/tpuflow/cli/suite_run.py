@@ -64,7 +64,13 @@ async def run_suite(
         interrupts, room = Interrupts(log), _room_for(plans, log)
         async with open_cloud(settings) as cloud:
             services = Services(settings, cloud, log.write)
-            runs = [_run(*lease, services, log, interrupts, room) for lease in leases]
+
+            async def run(plan: Plan, journal: Journal) -> Result:
+                own = replace(services, write_log=log.about(plan.owner.test))
+                async with room:
+                    return await run_test(plan, journal, own, interrupts.stop, interrupts.leave)
+
+            runs = [run(*lease) for lease in leases]
             cleanups = [_clean_up(left, services, log, interrupts) for left in dead]
             with interrupts.handled():
                 # One test's crash must not cut short the others' release.
@@ -73,19 +79,6 @@ async def run_suite(
         if isinstance(crash, BaseException):
             raise crash
     return [result for result in ended if isinstance(result, Result)], interrupts.insisted
-
-
-async def _run(
-    plan: Plan,
-    journal: Journal,
-    services: Services,
-    log: Log,
-    interrupts: Interrupts,
-    room: asyncio.Semaphore,
-) -> Result:
-    services = replace(services, write_log=log.about(plan.owner.test))
-    async with room:
-        return await run_test(plan, journal, services, interrupts.stop, interrupts.leave)
 
 
 async def _clean_up(left: Record, services: Services, log: Log, interrupts: Interrupts) -> None:

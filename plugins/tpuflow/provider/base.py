@@ -64,7 +64,7 @@ def _last_artifacts(journal: Journal) -> str:
 @contextmanager
 def bad_input_is_final(*also: type[Exception]) -> Iterator[None]:
     """Fail the task without retries, which would not mend a setting."""
-    final = (BadInput, *also)
+    final: tuple[type[Exception], ...] = (BadInput, *also)
     try:
         yield
     except final as error:

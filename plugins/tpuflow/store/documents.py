@@ -31,8 +31,7 @@ class Documents(RealmTables):
     def get(self, kind: str, key: str) -> str | None:
         query = sa.select(documents.c.body).where(self._of(kind), documents.c.key == key)
         with self._database.read() as connection:
-            body: str | None = connection.scalar(query)
-        return body
+            return connection.scalars(query).first()
 
     def delete(self, kind: str, key: str) -> None:
         with self._database.write() as connection:
