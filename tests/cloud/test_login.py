@@ -17,7 +17,7 @@ from google.cloud import tpu_v2
 from google.oauth2.credentials import Credentials
 
 from tests.support.leases import ZONE
-from tpuflow.backends.tpu_api.backend import TpuApiBackend
+from tpuflow.backends.cloud import Cloud
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.registry import access_token
 from tpuflow.cloud.rest import RestApi
@@ -104,7 +104,7 @@ async def over_tls(bench, monkeypatch):
     clouds = []
 
     def cloud(credentials):
-        clouds.append(TpuApiBackend(settings, credentials))
+        clouds.append(Cloud(settings, credentials))
         return clouds[-1]
 
     cloud.settings = settings
@@ -116,14 +116,16 @@ async def over_tls(bench, monkeypatch):
 
 async def fault_of(cloud):
     with pytest.raises(CloudError) as raised:
-        await cloud.api.get_node("projects/p/locations/z", "x")
+        await cloud.backends["tpu_api"].api.get_node("projects/p/locations/z", "x")
     return raised.value.fault
 
 
 async def test_a_login_that_expires_is_denied_and_works_again_once_mended(over_tls, tokens):
     credentials = person(tokens.url)
     cloud = over_tls(credentials)
-    assert (await cloud.api.get_node("projects/p/locations/z", "x")).name == "Bearer fresh"
+    assert (
+        await cloud.backends["tpu_api"].api.get_node("projects/p/locations/z", "x")
+    ).name == "Bearer fresh"
     tokens.answer = EXPIRED
     credentials.expiry -= timedelta(days=1)
     fault = await fault_of(cloud)
@@ -131,7 +133,7 @@ async def test_a_login_that_expires_is_denied_and_works_again_once_mended(over_t
     assert "Token has been expired" in fault.message
     assert LOG_IN in fault.message
     tokens.answer = GRANTED
-    assert await cloud.api.get_node("projects/p/locations/z", "x")
+    assert await cloud.backends["tpu_api"].api.get_node("projects/p/locations/z", "x")
 
 
 async def test_a_test_with_an_expired_login_ends_at_once_and_leaks_nothing(bench, over_tls, tokens):

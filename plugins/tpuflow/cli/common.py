@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,8 +13,14 @@ from tpuflow.cli.terminal import echo
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.table import Table
+
     from tpuflow.backends.cloud import Cloud
     from tpuflow.settings import Settings
+
+#: In columns: more than any row has.
+UNLIMITED_WIDTH = 100_000
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Project = Annotated[
@@ -58,3 +65,25 @@ def open_cloud(settings: "Settings") -> "Cloud":
 
 def print_json(value: object) -> None:
     echo(json.dumps(value, indent=2, default=str))
+
+
+def make_table(
+    headings: Iterable[str], rows: Iterable[Iterable[object]], colours: Sequence[str] = ()
+) -> "Table":
+    """Cells are never read as markup, and None shows as "-". `colours` has one for each row."""
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(heading), overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False, row_styles=colours)
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
+    return table
+
+
+def print_table(table: "RenderableType", color: bool | None = None, *, fold: bool = True) -> None:
+    """Long cells are folded to fit a terminal. In a pipe, a row always stays on one line."""
+    from rich.console import Console
+
+    width = None if fold and Console().is_terminal else UNLIMITED_WIDTH
+    Console(width=width, force_terminal=color).print(table)

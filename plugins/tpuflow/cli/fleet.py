@@ -1,14 +1,16 @@
 """`tpuflow fleet`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tpuflow.cli.common import Json, Project, load_settings, print_json
+from tpuflow.cli.common import Json, Project, load_settings, make_table, print_json, print_table
 from tpuflow.cli.options import (
     INTERRUPTED,
     DryRun,
@@ -36,7 +38,7 @@ Timeout = Annotated[str, typer.Option(help="How long to wait for a machine.")]
 
 @dataclass(frozen=True)
 class Hosts:
-    """Which machines a command is about."""
+    """Which machines a command is about, and how it reports on them."""
 
     file: Annotated[Path, typer.Argument(help="A fleet file.")]
     group: Annotated[
@@ -46,6 +48,7 @@ class Hosts:
     offset: Annotated[int | None, typer.Option(help="The first index.")] = None
     only: Annotated[str | None, typer.Option(help="Only these indices, such as 3,7,10-19.")] = None
     project: Project = None
+    as_json: Json = False
 
     def open(self, user: str | None = None) -> "Fleet":
         from tpuflow.tools.fleet.file import load_fleet
@@ -60,7 +63,7 @@ class Hosts:
 
 
 @dataclass(frozen=True)
-class Work:
+class RunOptions:
     """How a command or script is run."""
 
     env: Annotated[
@@ -100,38 +103,31 @@ def up(
     timeout: Timeout = "30m",
     user: User = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
 ) -> None:
     """Make and set up the hosts that are missing or preempted."""
     fleet = hosts.open(user)
-    options: dict[str, Any] = {"allow_ssh_from": allow_ssh_from, "dry_run": dry_run}
-    _perform(fleet, lambda: fleet.up(timeout=timeout, **options), as_json)
+    action = partial(fleet.up, timeout=timeout, allow_ssh_from=allow_ssh_from, dry_run=dry_run)
+    _perform(fleet, action, hosts.as_json)
 
 
 @app.command()
 @grouped
-def down(
-    hosts: Hosts,
-    timeout: Timeout = "30m",
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: Json = False,
-) -> None:
+def down(hosts: Hosts, timeout: Timeout = "30m", dry_run: DryRun = False, yes: Yes = False) -> None:
     """Delete the hosts, with their disks."""
     fleet = hosts.open()
     if not (dry_run or yes):
         typer.echo(fleet.down(timeout=timeout, dry_run=True).summary(), err=True)
         confirm("Go ahead?", yes)
-    _perform(fleet, lambda: fleet.down(timeout=timeout, dry_run=dry_run), as_json)
+    _perform(fleet, lambda: fleet.down(timeout=timeout, dry_run=dry_run), hosts.as_json)
 
 
 @app.command()
 @grouped
-def status(hosts: Hosts, as_json: Json = False) -> None:
+def status(hosts: Hosts) -> None:
     """Show the state of each host."""
     fleet = hosts.open()
     report = fleet.status()
-    if as_json:
+    if hosts.as_json:
         print_json(report.to_json())
     else:
         _print_states(fleet, report)
@@ -145,13 +141,12 @@ def status(hosts: Hosts, as_json: Json = False) -> None:
 def run(
     hosts: Hosts,
     command: Annotated[str, typer.Argument(help="For bash, quoted. {index} is filled in.")],
-    work: Work,
+    options: RunOptions,
     user: User = None,
-    as_json: Json = False,
 ) -> None:
     """Run a command on each host."""
     fleet = hosts.open(user)
-    _perform(fleet, lambda: fleet.run(command, **work.keywords()), as_json)
+    _perform(fleet, lambda: fleet.run(command, **options.keywords()), hosts.as_json)
 
 
 @app.command()
@@ -159,14 +154,15 @@ def run(
 def script(
     hosts: Hosts,
     path: Annotated[Path, typer.Argument(metavar="SCRIPT", help="A local script.")],
-    work: Work,
+    options: RunOptions,
     arguments: Annotated[list[str] | None, typer.Argument(help="Its arguments, after --.")] = None,
     user: User = None,
-    as_json: Json = False,
 ) -> None:
     """Run a local script on each host."""
     fleet = hosts.open(user)
-    _perform(fleet, lambda: fleet.script(path, arguments or (), **work.keywords()), as_json)
+    _perform(
+        fleet, lambda: fleet.script(path, arguments or (), **options.keywords()), hosts.as_json
+    )
 
 
 @app.command()
@@ -180,12 +176,11 @@ def copy(
     ] = False,
     user: User = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
 ) -> None:
     """Copy a file or folder to each host."""
     fleet = hosts.open(user)
     move = fleet.fetch if fetch else fleet.copy
-    _perform(fleet, lambda: move(source, target, dry_run=dry_run), as_json)
+    _perform(fleet, lambda: move(source, target, dry_run=dry_run), hosts.as_json)
 
 
 @app.command()
@@ -195,31 +190,22 @@ def follow(
     job: JobName = "job",
     wait: Annotated[bool, typer.Option(help="Stay until it has ended everywhere.")] = True,
     user: User = None,
-    as_json: Json = False,
 ) -> None:
     """Show the log of detached work, and how it ended."""
     fleet = hosts.open(user)
-
-    def show(text: str) -> None:
-        typer.echo(text, err=as_json)
-
-    _perform(fleet, lambda: fleet.follow(job, wait=wait, show=show), as_json, bar=False)
+    show = partial(typer.echo, err=hosts.as_json)
+    _perform(fleet, lambda: fleet.follow(job, wait=wait, show=show), hosts.as_json, bar=False)
 
 
 @app.command()
 @grouped
 def stop(
-    hosts: Hosts,
-    job: JobName = "job",
-    user: User = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: Json = False,
+    hosts: Hosts, job: JobName = "job", user: User = None, dry_run: DryRun = False, yes: Yes = False
 ) -> None:
     """Stop detached work. The hosts stay."""
     fleet = hosts.open(user)
     confirm(f"Stop {job!r} on {len(fleet.hosts)} hosts?", yes or dry_run)
-    _perform(fleet, lambda: fleet.stop(job, dry_run=dry_run), as_json)
+    _perform(fleet, lambda: fleet.stop(job, dry_run=dry_run), hosts.as_json)
 
 
 def _perform(
@@ -265,18 +251,11 @@ def _progress(fleet: "Fleet", wanted: bool) -> Iterator[None]:
 
 
 def _print_states(fleet: "Fleet", report: "Report") -> None:
-    from collections import defaultdict
-
-    from rich.text import Text
-
-    from tpuflow.cli.listing import new_table, print_table
     from tpuflow.tools.fleet.report import compact
 
     alike = defaultdict(list)
     for host, result in zip(fleet.hosts, report, strict=True):
         alike[str(host), result.status].append(host.name)
-    table = new_table("HOSTS", "COUNT", "MACHINE", "STATE")
-    for (machine, state), names in alike.items():
-        colour = "green" if state in ("READY", "RUNNING") else "yellow"
-        table.add_row(*map(Text, (compact(names), str(len(names)), machine, state)), style=colour)
-    print_table(table)
+    rows = [(compact(names), len(names), *about) for about, names in alike.items()]
+    colours = ["green" if state in ("READY", "RUNNING") else "yellow" for _, state in alike]
+    print_table(make_table(("HOSTS", "COUNT", "MACHINE", "STATE"), rows, colours))

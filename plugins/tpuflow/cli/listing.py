@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuflow.cli.common import Json, Project, load_settings, need_project, print_json
+from tpuflow.cli.common import (
+    Json,
+    Project,
+    load_settings,
+    make_table,
+    need_project,
+    print_json,
+    print_table,
+)
 from tpuflow.cli.naming import Zone, fetch_inventory
 from tpuflow.core.errors import BadInput
 
@@ -95,27 +103,10 @@ def _unknown(inventory: "Inventory") -> str:
     return "\n".join([*silent, *(f"Unknown: {error}" for error in inventory.errors)])
 
 
-def new_table(*headings: str) -> "Table":
-    from rich.table import Column, Table
-
-    return Table(*(Column(text, overflow="fold") for text in headings), box=None, pad_edge=False)
-
-
-def print_table(rows: "RenderableType", color: bool | None = None) -> None:
-    """Into a pipe, a row stays on one line."""
-    from rich.console import Console
-
-    Console(width=None if Console().is_terminal else 400, force_terminal=color).print(rows)
-
-
 def table(entries: "list[ListedTpu]", wide: bool = False) -> "Table":
-    from rich.text import Text
-
     cells = [_cells(entry, wide) for entry in entries]
-    rows = new_table(*cells[0])
-    for entry, row in zip(entries, cells, strict=True):
-        rows.add_row(*(Text(str(cell or "-")) for cell in row.values()), style=_colour(entry))
-    return rows
+    rows = ([cell or None for cell in row.values()] for row in cells)
+    return make_table(cells[0], rows, [_colour(entry) for entry in entries])
 
 
 def _cells(entry: "ListedTpu", wide: bool) -> dict[str, object]:

@@ -45,7 +45,7 @@ def ssh(
     if not entered:
         return
     target, access = entered
-    if access.workers[1:]:
+    if len(access.workers) > 1:
         if extra or not command:
             raise BadInput("Several workers need a command after --, and take no --ssh-flag.")
         raise typer.Exit(_run_on_all(target, access, " ".join(command)))
@@ -76,15 +76,15 @@ def scp(
     if not (entered := _enter(name, zone, project, user or account, workers, dry_run=dry_run)):
         return
     target, access = entered
-    failed = []
+    flags, failed = ["-r"] if recursive else [], []
     for worker in access.workers:
         with hand_over(access, target.status, worker) as way:
             ends = [
                 f"{way.destination}:{f[3]}" if f else p for p, f in zip(paths, remote, strict=True)
             ]
-            if access.workers[1:] and not remote[-1]:
+            if len(access.workers) > 1 and not remote[-1]:
                 ends[-1] = _made(Path(paths[-1], f"worker-{worker.index}"))
-            if _call([need_program("scp"), *["-r"] * recursive, *way.options, "--", *ends]):
+            if _call([need_program("scp"), *flags, *way.options, "--", *ends]):
                 failed.append(str(worker.index))
     if failed:
         raise TpuflowError(f"The copy failed for worker {', '.join(failed)}.")

@@ -19,7 +19,7 @@ from tpuflow.tools.runner.records import Record, RunRecords
 from tpuflow.tools.runner.run import run_test
 
 #: Open files for the API, the database and Python itself; and for each worker, tunnel included.
-FILES_IN_ANY_CASE, FILES_PER_WORKER = 40, 4
+BASE_FILES, FILES_PER_WORKER = 40, 4
 #: After a second Ctrl-C, the time that delete calls still get to go out.
 LAST_SECONDS = 3
 
@@ -43,7 +43,7 @@ class Interrupts:
                 loop.remove_signal_handler(number)
 
     def _on_signal(self, number: int) -> None:
-        """Terminals and supervisors repeat their signals, so only Ctrl-C can insist."""
+        """Terminals and supervisors repeat their signals, so only a second Ctrl-C leaves early."""
         if not self.stop.is_set():
             self.stop.set()
             self._log.write(
@@ -64,7 +64,13 @@ async def run_suite(
         interrupts, room = Interrupts(log), _room_for(plans, log)
         async with open_cloud(settings) as cloud:
             services = Services(settings, cloud, log.write)
-            runs = [_run(*lease, services, log, interrupts, room) for lease in leases]
+
+            async def run(plan: Plan, journal: Journal) -> Result:
+                own = replace(services, write_log=log.about(plan.owner.test))
+                async with room:
+                    return await run_test(plan, journal, own, interrupts.stop, interrupts.leave)
+
+            runs = [run(*lease) for lease in leases]
             cleanups = [_clean_up(left, services, log, interrupts) for left in dead]
             with interrupts.handled():
                 # One test's crash must not cut short the others' release.
@@ -73,19 +79,6 @@ async def run_suite(
         if isinstance(crash, BaseException):
             raise crash
     return [result for result in ended if isinstance(result, Result)], interrupts.insisted
-
-
-async def _run(
-    plan: Plan,
-    journal: Journal,
-    services: Services,
-    log: Log,
-    interrupts: Interrupts,
-    room: asyncio.Semaphore,
-) -> Result:
-    services = replace(services, write_log=log.about(plan.owner.test))
-    async with room:
-        return await run_test(plan, journal, services, interrupts.stop, interrupts.leave)
 
 
 async def _clean_up(left: Record, services: Services, log: Log, interrupts: Interrupts) -> None:
@@ -111,7 +104,7 @@ def _room_for(plans: Sequence[Plan], log: Log) -> asyncio.Semaphore:
     tpus = [place.tpu for plan in plans for place in plan.places]
     workers = max((tpu.known_type.workers if tpu.known_type else 1) * tpu.slices for tpu in tpus)
     limit = raise_open_file_limit()
-    at_once = max((limit - FILES_IN_ANY_CASE) // (FILES_PER_WORKER * workers), 1)
+    at_once = max((limit - BASE_FILES) // (FILES_PER_WORKER * workers), 1)
     if at_once < len(plans):
         log.write(f"Running {at_once} at a time, as `ulimit -Hn` allows only {limit} open files.")
     return asyncio.Semaphore(at_once)

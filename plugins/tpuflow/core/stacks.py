@@ -17,7 +17,7 @@ class StackGroup:
 
     @property
     def title(self) -> str:
-        return f"Worker{'s' if self.workers[1:] else ''} {_ranges(self.workers)}"
+        return f"Worker{'s' if len(self.workers) > 1 else ''} {_ranges(self.workers)}"
 
 
 def group_stacks(dumps: Mapping[int, str]) -> list[StackGroup]:
@@ -58,4 +58,4 @@ def _main_stack(dump: str) -> str:
 def _ranges(numbers: Sequence[int]) -> str:
     runs = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)
-    return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+    return ", ".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)

@@ -21,6 +21,7 @@ from tpuflow.core.observation import (
 )
 from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.progress import Hold, Progress
+from tpuflow.core.text import JobOutput
 from tpuflow.core.tpu import Place
 from tpuflow.engine.access import Login, SshAccess
 from tpuflow.engine.errors import as_try_again
@@ -214,7 +215,7 @@ class Observer:
         if run or not quiet:
             self.memory.offsets = look.offsets
             if look.lines:
-                self.services.log("\n".join(look.lines))
+                self.services.log(JobOutput("\n".join(look.lines)))
         self._host_keys.note(look.views)
         return look.views
 

@@ -13,8 +13,8 @@ from tpuflow.core.progress import Progress
 from tpuflow.core.tpu import Tpu
 from tpuflow.provider import release
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.states import FINISHED, NOT_STARTED, is_paused, run_is_over, run_states
+from tpuflow.provider.xcoms import TaskXComs
 
 #: Labels cannot hold Airflow's ids, so this key of a TPU's metadata does. A stored format.
 ADDRESS_KEY = "tpuflow-airflow-task"
@@ -22,66 +22,66 @@ ADDRESS_KEY = "tpuflow-airflow-task"
 Row = dict[str, object]
 
 
-def with_address(plan: Plan, ledger: Ledger) -> Plan:
+def with_address(plan: Plan, xcoms: TaskXComs) -> Plan:
     """Let each TPU that the plan creates say which task planned it."""
     places = []
     for place in plan.places:
-        address = {} if place.borrowed else {ADDRESS_KEY: json.dumps(vars(ledger))}
+        address = {} if place.borrowed else {ADDRESS_KEY: json.dumps(vars(xcoms))}
         tpu = place.tpu.model_copy(update={"metadata": {**place.tpu.metadata, **address}})
         places.append(place.model_copy(update={"tpu": tpu}))
     return plan.model_copy(update={"places": tuple(places)})
 
 
 async def sweep_abandoned(
-    hook: TpuHook, projects: Sequence[str], say: Callable[[str], None], *, dry_run: bool
+    hook: TpuHook, projects: Sequence[str], log: Callable[[str], None], *, dry_run: bool
 ) -> list[Row]:
     """Release them, and return rows like those of `tpuflow sweep --json`."""
     suspects = {}
-    for ledger, (stamp, row) in (await _list(hook, projects)).items():
-        if reason := await sync_to_async(_why_abandoned)(ledger, stamp):
-            suspects[ledger] = stamp, row, reason
+    for xcoms, (labels, row) in (await _list(hook, projects)).items():
+        if reason := await sync_to_async(_why_abandoned)(xcoms, labels):
+            suspects[xcoms] = labels, row, reason
     if suspects:  # A worker may only be late in getting the DAG's file.
         await asyncio.sleep(hook.settings.poll_interval * release.POLLS_FOR_THE_SCHEDULER)
 
-    async def settle(ledger: Ledger) -> Row | None:
-        stamp, row, reason = suspects[ledger]
-        stored = await sync_to_async(ledger.for_release)(time.time())
-        if not stored or await sync_to_async(_why_abandoned)(ledger, stamp) != reason:
+    async def settle(xcoms: TaskXComs) -> Row | None:
+        labels, row, reason = suspects[xcoms]
+        stored = await sync_to_async(xcoms.for_release)(time.time())
+        if not stored or await sync_to_async(_why_abandoned)(xcoms, labels) != reason:
             return None
-        status, detail = "to_delete", f"{ledger.dag_id}, {ledger.run_id}: {reason}."
+        status, detail = "to_delete", f"{xcoms.dag_id}, {xcoms.run_id}: {reason}."
         if not dry_run:
-            leak = await release.release_stored(ledger, stored, reason, say)
+            leak = await release.release_stored(xcoms, stored, reason, log)
             status, detail = ("stuck", f"{detail} {leak}") if leak else ("deleted", detail)
         return {**row, "reason": "abandoned", "status": status, "detail": detail}
 
     return [row for row in await asyncio.gather(*map(settle, suspects)) if row]
 
 
-def _why_abandoned(ledger: Ledger, stamp: LeaseLabels) -> str | None:
+def _why_abandoned(xcoms: TaskXComs, labels: LeaseLabels) -> str | None:
     """That no task is at work proves nothing: the scheduler may be slow, or the DAG edited."""
-    stored, tasks = ledger.for_release(0), ledger.tasks()
+    stored, tasks = xcoms.for_release(0), xcoms.tasks()
     # Another Airflow may share the deployment, and a DAG without a delete means to keep its TPU.
     if not (stored and tasks.delete):
         return None
     plan, journal, _ = stored
-    if (plan.owner.digest, plan.generation) != (stamp.owner, stamp.generation):
+    if (plan.owner.digest, plan.generation) != (labels.owner, labels.generation):
         return None
-    found = run_states(ledger)
+    found = run_states(xcoms)
 
     def state_of(name: str) -> str | None:
-        return found.get(f"{name}_{ledger.map_index}", found.get(name))
+        return found.get(f"{name}_{xcoms.map_index}", found.get(name))
 
-    if state_of(ledger.task_id) == "removed":
+    if state_of(xcoms.task_id) == "removed":
         return release.TASKS_REMOVED
-    if run_is_over(ledger):
+    if run_is_over(xcoms):
         return release.RUN_OVER
     own = {state_of(name): name for name in tasks.own}
     others = {state for key, state in found.items() if _is_one_of(key, tasks.others)}
     # Any task that runs may be using the TPU: it could have been added since the plan was made.
     if "running" in found.values() or (own.keys() - NOT_STARTED | others) - FINISHED - {None}:
         return None
-    if is_paused(ledger.dag_id):
-        has_ended = Progress(journal).ended or "failed" in own or ledger.marked()
+    if is_paused(xcoms.dag_id):
+        has_ended = Progress(journal).ended or "failed" in own or xcoms.marked()
         return "its test has ended, and its DAG is paused" if has_ended else None
     # Our tasks are rescheduled only when a worker cannot find them in the DAG's file.
     missing = own.get("up_for_reschedule")
@@ -93,23 +93,23 @@ def _is_one_of(key: str, task_ids: Sequence[str]) -> bool:
     return key in task_ids or key.rpartition("_")[0] in task_ids
 
 
-async def _list(hook: TpuHook, projects: Sequence[str]) -> dict[Ledger, tuple[LeaseLabels, Row]]:
+async def _list(hook: TpuHook, projects: Sequence[str]) -> dict[TaskXComs, tuple[LeaseLabels, Row]]:
     from tpuflow.backends.cloud import Cloud
     from tpuflow.tools.sweeper.tpus import describe
 
-    found: dict[Ledger, tuple[LeaseLabels, Row]] = {}
+    found: dict[TaskXComs, tuple[LeaseLabels, Row]] = {}
     deployment, _ = hook.settings.identity()
     async with Cloud(hook.settings, hook.credentials) as cloud:
         for project in projects:  # The sweep of expired TPUs reports what cannot be listed.
             for tpu in (await cloud.list(project)).tpus:
-                stamp, ledger = LeaseLabels.read(tpu.status.labels), _address(tpu.place.tpu)
-                if stamp and ledger and stamp.deployment == deployment:
-                    found.setdefault(ledger, (stamp, describe(tpu)))
+                labels, xcoms = LeaseLabels.read(tpu.status.labels), _address(tpu.place.tpu)
+                if labels and xcoms and labels.deployment == deployment:
+                    found.setdefault(xcoms, (labels, describe(tpu)))
     return found
 
 
-def _address(tpu: Tpu) -> Ledger | None:
+def _address(tpu: Tpu) -> TaskXComs | None:
     try:
-        return Ledger.from_stored(json.loads(tpu.metadata[ADDRESS_KEY]))
+        return TaskXComs.from_stored(json.loads(tpu.metadata[ADDRESS_KEY]))
     except (LookupError, TypeError, ValueError):
         return None

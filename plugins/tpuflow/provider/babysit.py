@@ -120,14 +120,12 @@ class TpuAdoptOperator(TpuConnectedOperator):
 
         hook = self.hook
         holder = f"the Airflow run {context['run_id']} of {self.dag_id}"
-        with bad_input_is_final():
+        with bad_input_is_final(AlreadyWatched):
             hook.check_settings(self.executor or conf.get("core", "executor"))
             while True:
                 try:
                     claim = asyncio.run(self._begin(hook, self._form(context), holder))
                     return {"key": claim.key, "holder": holder, "access": hook.arguments}
-                except AlreadyWatched as error:
-                    raise AirflowFailException(str(error)) from None
                 except StoreDown as error:
                     self.say(f"will try again: {error}")
                 pause = hook.settings.poll_interval * POLLS_BETWEEN_TRIES
@@ -185,15 +183,12 @@ class TpuBabysitSensor(TpuBaseOperator):
 
         self.repeat_output(event)
         watch = context["ti"].xcom_pull(task_ids=self.adopt_task_id)
-        with bad_input_is_final():
+        with bad_input_is_final(AlreadyWatched):
             if not watch:
                 raise BadInput(f"This run has no watch. Clear {self.adopt_task_id}.")
             state = {**watch, "memory": (event or {}).get("memory", "{}")}
             hook = TpuHook.from_stored(state["access"])
-            try:
-                ending = asyncio.run(self._act(hook, state))
-            except AlreadyWatched as error:
-                raise AirflowFailException(str(error)) from None
+            ending = asyncio.run(self._act(hook, state))
         if ending is None:
             self.defer_to(TpuBabysitTrigger(state), event)
         with suppress(TryAgain):  # A retry would find no watch, and so lose the verdict.
@@ -204,7 +199,7 @@ class TpuBabysitSensor(TpuBaseOperator):
         return ending.message
 
     async def _act(self, hook: TpuHook, state: dict[str, Any]) -> "Ending | None":
-        """Leaves in `state` what the trigger should remember."""
+        """Return None if the task should defer. Updates the memory in `state`, for the trigger."""
         from tpuflow.provider.services import open_services
         from tpuflow.tools.babysitter.run import Ending, babysit
         from tpuflow.tools.babysitter.watches import WatchChanged, WatchEnded
@@ -213,7 +208,7 @@ class TpuBabysitSensor(TpuBaseOperator):
             async with open_services(hook, self.say) as services:
                 return await babysit(services, _claim(hook, state))
         try:
-            async with _open_sitter(hook, state, self.say) as babysitter:
+            async with _open_babysitter(hook, state, self.say) as babysitter:
                 ending = await babysitter.act()
                 await babysitter.end_commands()
                 return ending
@@ -233,18 +228,18 @@ class TpuBabysitTrigger(TpuTrigger):
 
     async def wait_for_a_step(self) -> str:
         hook, state = await self.load_hook(), dict(self.state)
-        said = ""
+        logged = ""
         while True:
             try:
-                async with _open_sitter(hook, state, self.say) as babysitter:
+                async with _open_babysitter(hook, state, self.say) as babysitter:
                     await babysitter.wait()
             except TryAgain as error:
-                if str(error) != said:
-                    self.say(f"will try again: {(said := str(error))}")
+                if str(error) != logged:
+                    self.say(f"will try again: {(logged := str(error))}")
                 await asyncio.sleep(hook.settings.poll_interval)
                 continue
             except TpuflowError:
-                pass  # The task meets it too, and knows what to do.
+                pass  # The task will get the same error, and handle it.
             return str(state["memory"])
 
     async def on_kill(self) -> None:
@@ -260,8 +255,8 @@ def _claim(hook: TpuHook, state: dict[str, Any]) -> "Claim":
 
 
 @asynccontextmanager
-async def _open_sitter(
-    hook: TpuHook, state: dict[str, Any], say: Callable[[str], None]
+async def _open_babysitter(
+    hook: TpuHook, state: dict[str, Any], log: Callable[[str], None]
 ) -> AsyncIterator["Babysitter"]:
     from tpuflow.engine.memory import Memory
     from tpuflow.provider.services import open_services
@@ -270,7 +265,7 @@ async def _open_sitter(
     memory = Memory.model_validate_json(state["memory"])
     try:
         async with (
-            open_services(hook, say) as services,
+            open_services(hook, log) as services,
             open_watch(services, _claim(hook, state), memory) as babysitter,
         ):
             yield babysitter

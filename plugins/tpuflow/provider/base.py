@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import pendulum
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
@@ -18,14 +20,14 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
+from tpuflow.core.specs import TestSpec
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.ledger import Ledger
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
+from tpuflow.provider.xcoms import LeaseTasks, TaskXComs, group_id_of
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
-    from tpuflow.provider.plan import TpuPlanOperator
     from tpuflow.provider.trigger import TpuTrigger
 
 
@@ -35,17 +37,17 @@ LINGER_SECONDS = 1
 PROMPT_SECONDS = 5
 
 
-def _patience(event: dict[str, Any] | None) -> float:
+def _linger_seconds(event: dict[str, Any] | None) -> float:
     queued = event and time.time() - event.get("at", math.inf) > PROMPT_SECONDS
     return 0 if queued else LINGER_SECONDS
 
 
-async def _advance_without_haste(lease: "Lease", goal: Goal, patience: float) -> bool:
+async def _advance_or_wait_briefly(lease: "Lease", goal: Goal, linger: float) -> bool:
     deadline = None
     while not await lease.advance(goal):
-        if not patience:
+        if not linger:
             return False
-        deadline = deadline or asyncio.get_running_loop().time() + patience
+        deadline = deadline or asyncio.get_running_loop().time() + linger
         try:
             async with asyncio.timeout_at(deadline):
                 await lease.watch(goal)
@@ -60,11 +62,12 @@ def _last_artifacts(journal: Journal) -> str:
 
 
 @contextmanager
-def bad_input_is_final() -> Iterator[None]:
-    """Retrying does not mend a setting."""
+def bad_input_is_final(*also: type[Exception]) -> Iterator[None]:
+    """Fail the task without retries, which would not mend a setting."""
+    final: tuple[type[Exception], ...] = (BadInput, *also)
     try:
         yield
-    except BadInput as error:
+    except final as error:
         raise AirflowFailException(str(error)) from None
 
 
@@ -140,6 +143,35 @@ class TpuConnectedOperator(TpuBaseOperator):
         return TpuHook(self.gcp_conn_id, self.impersonation_chain, self.tpuflow_conn_id)
 
 
+class TpuPlanBase(TpuConnectedOperator):
+    """What a lease's later tasks need of their `TpuPlanOperator`, which in turn inspects them."""
+
+    test: TestSpec | None
+
+    @property
+    def test_name(self) -> str:
+        """The group's path, which ends in the test's name as its author spelt it."""
+        path, name = self.task_id.removesuffix(".plan"), self.test.name if self.test else ""
+        spelt = group_id_of(name)
+        return path.removesuffix(spelt) + name if path.endswith(spelt) else path
+
+    def all_plans(self) -> list["TpuPlanBase"]:
+        return [task for task in self.dag.tasks if isinstance(task, TpuPlanBase)]
+
+    def night(self, context: Context) -> date:
+        """The run's date in the DAG's time zone. A manual run may have no logical date."""
+        run = context["dag_run"]
+        moment = pendulum.instance(run.logical_date or run.run_after)
+        return moment.in_timezone(self.dag.timezone).date()
+
+    @abstractmethod
+    def lease_tasks(self) -> LeaseTasks: ...
+
+    @abstractmethod
+    def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
+        """For a teardown that finds no plan: look in every place that this task could have used."""
+
+
 class TpuLeaseOperator(TpuBaseOperator):
     """The base of the tasks that follow a `TpuPlanOperator`.
 
@@ -155,7 +187,7 @@ class TpuLeaseOperator(TpuBaseOperator):
     planned_kind: str | None = None
 
     def __init__(
-        self, *, plan: "TpuPlanOperator | None" = None, deferrable: bool = True, **kwargs: Any
+        self, *, plan: TpuPlanBase | None = None, deferrable: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.plan_task_id = (plan or self._nearest_plan()).task_id
@@ -163,18 +195,16 @@ class TpuLeaseOperator(TpuBaseOperator):
         self.console_urls: dict[str, str] = {}
 
     def _nearest_plan(self) -> BaseOperator:
-        from tpuflow.provider.plan import TpuPlanOperator
-
         group = self.task_group
         while group is not None:
-            plans = [task for task in group.children.values() if isinstance(task, TpuPlanOperator)]
+            plans = [task for task in group.children.values() if isinstance(task, TpuPlanBase)]
             if len(plans) == 1:
                 return plans[0]
             group = None if plans else group.parent_group
         raise BadInput(f"{self.task_id} needs `plan=`: the TpuPlanOperator of its TPU.")
 
     @property
-    def plan_task(self) -> "TpuPlanOperator":
+    def plan_task(self) -> TpuPlanBase:
         return self.dag.get_task(self.plan_task_id)  # type: ignore[return-value]
 
     def execute(self, context: Context) -> Any:
@@ -183,10 +213,10 @@ class TpuLeaseOperator(TpuBaseOperator):
     def execute_complete(self, context: Context, event: dict[str, Any] | None) -> Any:
         """Every wake-up starts from the journal: the event only spares repeating log lines."""
         self.repeat_output(event)
-        ledger = Ledger.of(context["ti"], self.plan_task_id)
+        xcoms = TaskXComs.of(context["ti"], self.plan_task_id)
         with bad_input_is_final():
-            plan, journal, hook = self.load(context, ledger)
-            lease, reached = asyncio.run(self._pursue(ledger, plan, journal, hook, event))
+            plan, journal, hook = self.load(context, xcoms)
+            lease, reached = asyncio.run(self._advance(xcoms, plan, journal, hook, event))
         self.console_urls = console_urls(plan, lease.journal, hook.settings)
         if not reached:
             from tpuflow.provider.trigger import TpuLeaseTrigger
@@ -194,11 +224,11 @@ class TpuLeaseOperator(TpuBaseOperator):
             state = self.trigger_state(context, plan, lease.journal, hook)
             state["memory"] = lease.observer.memory.model_dump_json()
             self.defer_to(TpuLeaseTrigger(state), event)
-        return self.finish(ledger, plan, lease.progress)
+        return self.finish(xcoms, plan, lease.progress)
 
-    def load(self, context: Context, ledger: Ledger) -> tuple[Plan, Journal, TpuHook]:
-        stored = ledger.plan()
-        journal = stored and ledger.read(stored[0])
+    def load(self, context: Context, xcoms: TaskXComs) -> tuple[Plan, Journal, TpuHook]:
+        stored = xcoms.plan()
+        journal = stored and xcoms.read(stored[0])
         if not (stored and journal):
             raise BadInput(
                 "This run's plan or journal is missing or damaged. "
@@ -206,9 +236,9 @@ class TpuLeaseOperator(TpuBaseOperator):
             )
         return stored[0], journal, TpuHook.from_stored(stored[1])
 
-    async def _pursue(
+    async def _advance(
         self,
-        ledger: Ledger,
+        xcoms: TaskXComs,
         plan: Plan,
         journal: Journal,
         hook: TpuHook,
@@ -216,15 +246,15 @@ class TpuLeaseOperator(TpuBaseOperator):
     ) -> tuple["Lease", bool]:
         from tpuflow.provider.services import open_lease
 
-        memory, save = (event or {}).get("memory", "{}"), partial(ledger.write, plan)
+        memory, save = (event or {}).get("memory", "{}"), partial(xcoms.write, plan)
         async with open_lease(hook, self.say, plan, journal, memory, save) as lease:
             if event is None:
                 await self.begin(lease)
             if not self.deferrable:
                 while not await lease.advance(self.goal):
-                    if not await watch_unless_marked(lease, self.goal, ledger):
+                    if not await watch_unless_marked(lease, self.goal, xcoms):
                         await lease.ask_release(at_once=True)
-            elif not await _advance_without_haste(lease, self.goal, _patience(event)):
+            elif not await _advance_or_wait_briefly(lease, self.goal, _linger_seconds(event)):
                 return lease, False
             await self._start_the_next_tasks_step(lease)
             return lease, True
@@ -253,11 +283,11 @@ class TpuLeaseOperator(TpuBaseOperator):
             "memory": "{}",
             "goal": self.goal.value,
             "access": hook.arguments,
-            "task": vars(Ledger.of(context["ti"], self.task_id)),
+            "task": vars(TaskXComs.of(context["ti"], self.task_id)),
             "plan_task_id": self.plan_task_id,
         }
 
-    def finish(self, ledger: Ledger, plan: Plan, progress: Progress) -> Any:
+    def finish(self, xcoms: TaskXComs, plan: Plan, progress: Progress) -> Any:
         """Return the TPU's name, place and addresses, for the user's own tasks."""
         if artifacts := _last_artifacts(progress.journal):
             self.say(artifacts)

@@ -15,7 +15,7 @@ LAST_PLAN = "tpuflow-last-plan"
 
 
 def release_if_moved(
-    context: Context, hook: TpuHook, plan: Plan, say: Callable[[str], None]
+    context: Context, hook: TpuHook, plan: Plan, log: Callable[[str], None]
 ) -> None:
     """Remove what the last plan may have left where this one will not look."""
     memory = context["task_state_store"]
@@ -23,7 +23,7 @@ def release_if_moved(
         last = Plan.model_validate_json(str(stored))
         if _zones(last) - _zones(plan):
             _ = hook.credentials
-            asyncio.run(_release(hook, last.model_copy(update={"rerun": True}), say))
+            asyncio.run(_release(hook, last.model_copy(update={"rerun": True}), log))
     unneeded = {"limit": True, "metrics": True, "places": {"__all__": {"tpu": {"metadata"}}}}
     memory.set(LAST_PLAN, plan.model_dump_json(exclude=unneeded))  # type: ignore[arg-type]
 
@@ -34,9 +34,9 @@ def _zones(plan: Plan) -> set[tuple[str, str, str | None]]:
     }
 
 
-async def _release(hook: TpuHook, plan: Plan, say: Callable[[str], None]) -> None:
+async def _release(hook: TpuHook, plan: Plan, log: Callable[[str], None]) -> None:
     from tpuflow.provider.services import open_lease
 
-    async with open_lease(hook, say, plan, Journal(), "{}") as lease:
+    async with open_lease(hook, log, plan, Journal(), "{}") as lease:
         await lease.ask_release(at_once=True)
         await lease.reach(Goal.RELEASED)

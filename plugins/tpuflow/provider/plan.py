@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date
 from itertools import combinations
 from typing import Any, ClassVar, NoReturn
 
-import pendulum
 from airflow.sdk import Context, TriggerRule, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
@@ -21,21 +19,17 @@ from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.specs import LeaseSpec, TestSpec
 from tpuflow.core.tpu import Tpu
 from tpuflow.provider.abandoned import with_address
-from tpuflow.provider.base import (
-    TpuConnectedOperator,
-    TpuLeaseOperator,
-    bad_input_is_final,
-)
-from tpuflow.provider.choice import NOT_CHOSEN, look_upstream
+from tpuflow.provider.base import TpuLeaseOperator, TpuPlanBase, bad_input_is_final
 from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
 from tpuflow.provider.last_good import SuiteFile
-from tpuflow.provider.ledger import LeaseTasks, Ledger, group_id_of
 from tpuflow.provider.moves import release_if_moved
 from tpuflow.provider.release import release_lost_leases
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
+from tpuflow.provider.upstream import NOT_CHOSEN, check_upstream
+from tpuflow.provider.xcoms import LeaseTasks, TaskXComs
 from tpuflow.suites import make_lease
 from tpuflow.suites.overrides import Overrides, with_overlay
 
@@ -43,7 +37,7 @@ TpuLike = Tpu | Mapping[str, Any]
 NOT_CHOSEN_REASON = "not chosen for this run"
 
 
-class TpuPlanOperator(TpuConnectedOperator):
+class TpuPlanOperator(TpuPlanBase):
     """Settles which TPU the following tasks get, and checks settings and secrets.
 
     It makes no cloud call. It is the lease's one setup task, so clearing any later task clears it
@@ -60,12 +54,7 @@ class TpuPlanOperator(TpuConnectedOperator):
         `max_preemptions` and the rest.
     """
 
-    template_fields: Sequence[str] = (
-        "tpu",
-        "env",
-        "project_id",
-        *TpuConnectedOperator.template_fields,
-    )
+    template_fields: Sequence[str] = ("tpu", "env", "project_id", *TpuPlanBase.template_fields)
     template_fields_renderers: ClassVar[dict[str, str]] = {"tpu": "json", "env": "json"}
     #: Set for the tests of a YAML suite.
     suite_file: SuiteFile | None = None
@@ -98,16 +87,6 @@ class TpuPlanOperator(TpuConnectedOperator):
             self._spec()  # A mistake shows when the DAG is parsed.
 
     @property
-    def test_name(self) -> str:
-        """The group's path, which ends in the test's name as its author spelt it."""
-        path, name = self.task_id.removesuffix(".plan"), self.test.name if self.test else ""
-        spelt = group_id_of(name)
-        return path.removesuffix(spelt) + name if path.endswith(spelt) else path
-
-    def all_plans(self) -> list["TpuPlanOperator"]:
-        return [task for task in self.dag.tasks if isinstance(task, TpuPlanOperator)]
-
-    @property
     def trigger_rule(self) -> TriggerRule:
         """A test that was not chosen must not skip this one, so `execute` decides on skips."""
         return TriggerRule.NONE_FAILED if self._decides_on_skips() else self._trigger_rule
@@ -130,7 +109,7 @@ class TpuPlanOperator(TpuConnectedOperator):
         self.execute(context)
 
     def execute(self, context: Context) -> None:
-        ledger, hook = Ledger.of(context["ti"], self.task_id), self.hook
+        xcoms, hook = TaskXComs.of(context["ti"], self.task_id), self.hook
         with bad_input_is_final():
             hook.check_settings(self.executor or conf.get("core", "executor"))
             if not self._was_deferred:
@@ -138,11 +117,11 @@ class TpuPlanOperator(TpuConnectedOperator):
             try:
                 form = self._form(context)
                 if self._decides_on_skips():
-                    self._wait_for_upstream(context, hook, ledger)
+                    self._wait_for_upstream(context, hook, xcoms)
                 if self.suite_file and not self._was_deferred:
-                    self.suite_file.admit(ledger, [plan.task_id for plan in self.all_plans()])
+                    self.suite_file.admit(xcoms, [plan.task_id for plan in self.all_plans()])
                 if not form.selects(self.test_name):
-                    ledger.set(NOT_CHOSEN, True)
+                    xcoms.set(NOT_CHOSEN, True)
                     self._skip(context, hook, NOT_CHOSEN_REASON)
                 plan, journal = self._checked_plan(context, hook, *self._spec_of_run(form, hook))
             except (BadInput, TryAgain) as error:
@@ -151,9 +130,9 @@ class TpuPlanOperator(TpuConnectedOperator):
         self._start(context, hook, plan, journal)
         self.say(f"{plan.name} will be {', else '.join(map(str, plan.places))}")
 
-    def _wait_for_upstream(self, context: Context, hook: TpuHook, ledger: Ledger) -> None:
+    def _wait_for_upstream(self, context: Context, hook: TpuHook, xcoms: TaskXComs) -> None:
         while True:
-            upstream = look_upstream(self, ledger)
+            upstream = check_upstream(self, xcoms)
             if upstream.failed:
                 raise AirflowFailException(f"{upstream.failed}, before this test, has failed.")
             if upstream.skipped:
@@ -181,9 +160,9 @@ class TpuPlanOperator(TpuConnectedOperator):
         return spec, overrides | overlaid
 
     def _start(self, context: Context, hook: TpuHook, plan: Plan, journal: Journal) -> None:
-        ledger = Ledger.of(context["ti"], self.task_id)
+        xcoms = TaskXComs.of(context["ti"], self.task_id)
         release_if_moved(context, hook, plan, self.say)
-        ledger.start(with_address(plan, ledger), journal, hook.arguments, self.lease_tasks())
+        xcoms.start(with_address(plan, xcoms), journal, hook.arguments, self.lease_tasks())
 
     def lease_tasks(self) -> LeaseTasks:
         tasks = self._own_tasks()
@@ -277,12 +256,6 @@ class TpuPlanOperator(TpuConnectedOperator):
         more = {"rerun": ti.try_number > 1, "limit": limit, **more}
         return plan_lease(spec, owner, project, self.night(context), **more)
 
-    def night(self, context: Context) -> date:
-        """The run's date in the DAG's time zone. A manual run may have no logical date."""
-        run = context["dag_run"]
-        moment = pendulum.instance(run.logical_date or run.run_after)
-        return moment.in_timezone(self.dag.timezone).date()
-
     def _bare_plan(self, context: Context, hook: TpuHook, **more: Any) -> tuple[Plan, Journal]:
         """A plan with no job: enough to find a TPU and to file a result."""
         # An earlier generation's TPU is where this run's params put it.
@@ -302,7 +275,6 @@ class TpuPlanOperator(TpuConnectedOperator):
         self._start(context, hook, plan, _ended(journal, outcome, reason))
 
     def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
-        """For a teardown that finds no plan: look in every place that this task could have used."""
         self.render_template_fields(context)
         plan, journal = self._bare_plan(context, self.hook, rerun=True)
         with suppress(BadInput):

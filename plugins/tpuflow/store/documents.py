@@ -2,15 +2,11 @@
 
 import sqlalchemy as sa
 
-from tpuflow.store.connection import Database
+from tpuflow.store.connection import RealmTables
 from tpuflow.store.tables import documents
 
 
-class Documents:
-    def __init__(self, database: Database, realm: str) -> None:
-        self._database = database
-        self._realm = realm
-
+class Documents(RealmTables):
     def put(self, kind: str, key: str, body: str, *, replace: bool = True) -> str:
         """Save a text, such as a model's JSON, and return the one that is now stored."""
         statement = (
@@ -35,8 +31,7 @@ class Documents:
     def get(self, kind: str, key: str) -> str | None:
         query = sa.select(documents.c.body).where(self._of(kind), documents.c.key == key)
         with self._database.read() as connection:
-            body: str | None = connection.scalar(query)
-        return body
+            return connection.scalars(query).first()
 
     def delete(self, kind: str, key: str) -> None:
         with self._database.write() as connection:

@@ -19,16 +19,17 @@ from google.auth.credentials import Credentials
 
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.result import Result
+from tpuflow.core.validation import cause_of
 from tpuflow.provider.hook import TpuHook
 from tpuflow.results import accepting
-from tpuflow.results.conclude import open_store
 from tpuflow.results.pages.evidence import Folder, gather
 from tpuflow.results.pages.rendering import render, static_files
 from tpuflow.results.pages.site import CHART_NIGHTS, Site
+from tpuflow.results.recording import open_store
 from tpuflow.settings import Settings
 from tpuflow.web.access import ViewerDep
-from tpuflow.web.addresses import Addresses
 from tpuflow.web.held import held_tpus
+from tpuflow.web.urls import Urls
 
 LATEST_RUNS = 60
 HEADERS = {
@@ -66,7 +67,7 @@ def _credentials() -> Credentials:
 
 
 def _site(settings: SettingsDep) -> Site:
-    return Site(open_store(settings), Addresses(), datetime.now(UTC).date())
+    return Site(open_store(settings), Urls(), datetime.now(UTC).date())
 
 
 SiteDep = Annotated[Site, Depends(_site)]
@@ -144,7 +145,7 @@ def accept(
         accepting.accept(site.store, result, note=note, author=viewer.name, metrics=metric)
     except BadInput as error:
         raise HTTPException(400, str(error)) from None
-    return RedirectResponse(Addresses().run(result.id), HTTPStatus.SEE_OTHER)
+    return RedirectResponse(Urls().run(result.id), HTTPStatus.SEE_OTHER)
 
 
 def _with_logs(viewer: ViewerDep, result: ResultDep) -> Result:
@@ -196,7 +197,7 @@ def _explain(_: Request, error: Exception) -> Response:
         text = "Log in to Airflow first." if status is HTTPStatus.UNAUTHORIZED else error.detail
     elif isinstance(error, RequestValidationError):
         status = HTTPStatus.BAD_REQUEST
-        text = " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+        text = " ".join(f"{each['loc'][-1]}: {cause_of(each)}" for each in error.errors())
     else:
         status, text = HTTPStatus.SERVICE_UNAVAILABLE, str(error)
     return _page(status.phrase, render("problem.html", title=status.phrase, text=text), status)

@@ -8,20 +8,17 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tpuflow.remote.agent import apt, disk, forwarding, latest, outputs, processes, startup
 from tpuflow.remote.agent.leases import ROOT, Lease
 from tpuflow.remote.agent.locks import Lock
-from tpuflow.remote.agent.protocol import MARK, Limits, Refused, frame
+from tpuflow.remote.agent.protocol import MARK, Json, Limits, Refused, frame
 from tpuflow.remote.agent.tracing import Tracer
-
-if TYPE_CHECKING:
-    from tpuflow.remote.agent.protocol import Json
 
 #: sshd may never notice that a client is gone. One that is not connects again.
 IDLE_SECONDS = 900
-PASSING_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+TRANSIENT_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class Agent:
@@ -164,7 +161,7 @@ def _answer(agent: Agent, request: Json) -> bytes:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return frame({"refused": "the disk is full"})
-        return frame({"failed" if error.errno in PASSING_ERRORS else "refused": str(error)})
+        return frame({"failed" if error.errno in TRANSIENT_ERRORS else "refused": str(error)})
     except Exception as error:
         return frame({"failed": f"{type(error).__name__}: {error}"})
     result, payload = result if isinstance(result, tuple) else (result, b"")

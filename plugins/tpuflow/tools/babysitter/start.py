@@ -189,8 +189,8 @@ class _WatchStarter:
 
 
 def _adoption(found: FoundTpu, now: float) -> tuple[Event, ...]:
-    stamp = LeaseLabels.read(found.status.labels)
-    if stamp and stamp.expires_at is not None:
+    lease = LeaseLabels.read(found.status.labels)
+    if lease and lease.expires_at is not None:
         raise BadInput(f"{found.name} has an expiry, so it is not meant to be kept alive.")
     if (count := len(found.place.tpu.labels)) > MAX_LABELS:
         raise BadInput(f"{found.name} has {count} labels, and only {MAX_LABELS} fit beside ours.")

@@ -28,7 +28,7 @@ async def on_workers(access: Access, action: OnConnection) -> list[Answer]:
                 answer = await action(connection, worker)
         except TpuflowError as error:
             answer = Answer(False, str(error))
-        return replace(answer, worker=worker.index if access.workers[1:] else None)
+        return replace(answer, worker=worker.index if len(access.workers) > 1 else None)
 
     return await asyncio.gather(*map(on_worker, access.workers))
 

@@ -179,7 +179,7 @@ class Fleet:
 
         async def act(visit: Visit) -> list[Answer]:
             def mark(worker: int, lines: list[str]) -> None:
-                suffix = f"/w{worker}" if visit.seen.workers[1:] else ""
+                suffix = f"/w{worker}" if len(visit.seen.workers) > 1 else ""
                 if lines:
                     show("\n".join(f"[{visit.host.name}{suffix}] {line}" for line in lines))
 

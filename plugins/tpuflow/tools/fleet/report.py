@@ -98,4 +98,4 @@ def compact(names: Sequence[str]) -> str:
         return stem, int(number or 0) - position
 
     runs = ([name for _, name in run] for _, run in groupby(enumerate(map(split, names)), series))
-    return ", ".join("".join(run[0]) + (f"..{run[-1][1]}" if run[1:] else "") for run in runs)
+    return ", ".join("".join(run[0]) + (f"..{run[-1][1]}" if len(run) > 1 else "") for run in runs)

@@ -54,8 +54,8 @@ class SavedSpec(Stored):
 
     def labels_at(self, now: float) -> dict[str, str]:
         """An expiry that has passed would have the new TPU swept at once."""
-        stamp = LeaseLabels.read(self.labels)
-        passed = stamp and stamp.expires_at and stamp.expires_at <= now
+        lease = LeaseLabels.read(self.labels)
+        passed = lease and lease.expires_at and lease.expires_at <= now
         return {k: v for k, v in self.labels.items() if not (passed and k == EXPIRES_LABEL)}
 
     def path(self, settings: Settings) -> Path:
@@ -80,7 +80,7 @@ def saved_spec(settings: Settings, project: str, typed: str, zone: str | None) -
         for plan in _saved(_folder(settings, project), zone)
         if typed in (plan.name, plan.place.request_name, str(index_of(plan.name)))
     ]
-    if found[1:]:
+    if len(found) > 1:
         raise BadInput(f"Several saved specs match {typed!r}. Give the whole name and --zone.")
     return found[0].unsealed(settings) if found else None
 

@@ -1,11 +1,10 @@
-"""Choosing some of a DAG's tests, where one follows another."""
+"""Whether a test that follows another may run, when a run has chosen only some of the tests."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpuflow.provider.ledger import Ledger
-from tpuflow.provider.states import FINISHED, run_states
+from tpuflow.provider.states import FINISHED, mapped_states, run_states
+from tpuflow.provider.xcoms import TaskXComs
 
 #: An XCom of the plan of a test that would have run, had it been chosen.
 NOT_CHOSEN = "not_chosen"
@@ -23,30 +22,30 @@ class Upstream:
     unfinished: str | None = None
 
 
-def look_upstream(plan: Any, ledger: Ledger) -> Upstream:
+def check_upstream(plan: Any, xcoms: TaskXComs) -> Upstream:
     """Follow each skip back to where it began.
 
     Airflow skips a task as soon as one of its parents is skipped, and forgets about the others.
     """
-    states, found = run_states(ledger), Upstream()
-    pending, seen = [(plan, ledger.map_index)], set()
+    states, found = run_states(xcoms), Upstream()
+    pending, seen = [(plan, xcoms.map_index)], set()
     while pending:
         task, index = pending.pop()
         inherits_a_skip = False
         for parent in task.upstream_list:
             for number, state in _instances(parent, task, index, states).items():
-                xcoms = replace(ledger, task_id=parent.task_id, map_index=number)
+                theirs = replace(xcoms, task_id=parent.task_id, map_index=number)
                 if state in ("failed", "upstream_failed"):
                     found.failed = parent.task_id
                 elif state not in FINISHED:
                     found.unfinished = parent.task_id
-                elif state == "success" and _branched_around(parent, task, xcoms):
+                elif state == "success" and _branched_around(parent, task, theirs):
                     found.skipped = task.task_id
                 elif state == "skipped":
                     inherits_a_skip = True
-                    if xcoms not in seen and not (parent.is_setup and xcoms.get(NOT_CHOSEN)):
+                    if theirs not in seen and not (parent.is_setup and theirs.get(NOT_CHOSEN)):
                         pending.append((parent, number))
-                    seen.add(xcoms)
+                    seen.add(theirs)
         if task is not plan and not inherits_a_skip:
             found.skipped = task.task_id
     return found
@@ -59,12 +58,14 @@ def _instances(
     if parent.task_id in states:
         return {-1: states[parent.task_id]}
     group = parent.get_closest_mapped_task_group()
-    in_step = index >= 0 and group and group in child.iter_mapped_task_groups()
-    pattern = re.compile(rf"{re.escape(parent.task_id)}_({index if in_step else '[0-9]+'})")
-    return {int(match[1]): states[key] for key in states if (match := pattern.fullmatch(key))}
+    same_group = index >= 0 and group and group in child.iter_mapped_task_groups()
+    instances = mapped_states(states, parent.task_id)
+    return {
+        number: state for number, state in instances.items() if number == index or not same_group
+    }
 
 
-def _branched_around(parent: Any, child: Any, xcoms: Ledger) -> bool:
+def _branched_around(parent: Any, child: Any, xcoms: TaskXComs) -> bool:
     choice = (parent.inherits_from_skipmixin and xcoms.get(BRANCH_CHOICE)) or {}
     name = child.task_id
     return name in choice.get("skipped", ()) or name not in choice.get("followed", [name])

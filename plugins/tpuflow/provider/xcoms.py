@@ -1,7 +1,7 @@
 """A lease's plan and journal, kept as XComs of its plan task. A stored format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from airflow.sdk.execution_time.xcom import XCom
@@ -34,8 +34,11 @@ class LeaseTasks(Stored):
 
 
 @dataclass(frozen=True)
-class Ledger:
-    """Values are JSON text, so that Airflow's serializers leave users' text alone."""
+class TaskXComs:
+    """The XComs of one task instance, usually a plan task's.
+
+    Values are JSON text, so that Airflow's serializers leave users' text alone.
+    """
 
     dag_id: str
     run_id: str
@@ -77,13 +80,13 @@ class Ledger:
                 delete=self.sibling("delete").task_id, report=self.sibling("report").task_id
             )
 
-    def sibling(self, name: str) -> "Ledger":
+    def sibling(self, name: str) -> "TaskXComs":
         """The XComs of another task of the same group."""
         group, dot, _ = self.task_id.rpartition(".")
         return self.of_task(group + dot + name)
 
-    def of_task(self, task_id: str) -> "Ledger":
-        return Ledger(self.dag_id, self.run_id, task_id, self.map_index)
+    def of_task(self, task_id: str) -> "TaskXComs":
+        return replace(self, task_id=task_id)
 
     def read(self, plan: Plan) -> Journal | None:
         stored = self.get(_journal_key(plan))

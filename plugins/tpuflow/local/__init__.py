@@ -1,1 +1,0 @@
-"""A real Airflow on loopback, run as subprocesses: for the demo, tests and benchmarks."""
