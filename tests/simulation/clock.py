@@ -2,8 +2,21 @@
 
 import asyncio
 import selectors
+import time
+from types import SimpleNamespace
+
+from tpuflow.backends import flex_start
+from tpuflow.backends.compute import adoption, requests
+from tpuflow.cloud import sharing
 
 EPOCH = 1_800_000_000
+#: These read the time themselves, and get the virtual one while the clock runs.
+TIME_READERS = (adoption, flex_start, requests, sharing)
+
+
+def _set_time(source):
+    for module in TIME_READERS:
+        module.time = source
 
 
 class _Jumping(selectors.SelectSelector):
@@ -28,7 +41,11 @@ class Clock(asyncio.SelectorEventLoop):
     def run_for(self, seconds):
         """Run until the time has passed, or something calls `stop`."""
         alarm = self.call_later(seconds, self.stop)
-        self.run_forever()
+        _set_time(SimpleNamespace(time=self.now, monotonic=self.time))
+        try:
+            self.run_forever()
+        finally:
+            _set_time(time)
         alarm.cancel()
 
     def shut_down(self):

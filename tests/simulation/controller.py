@@ -2,7 +2,10 @@
 
 import asyncio
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
+from dataclasses import replace
 
+from tests.simulation.home import MemoryPath
 from tests.simulation.scenario import KEY, OWNER, SETTINGS, SETUP, WORK
 from tests.simulation.workers import SimulatedWorkerGroup
 from tpuflow.core.errors import TryAgain
@@ -10,6 +13,7 @@ from tpuflow.core.journal import Began, Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import Outcome
+from tpuflow.engine.access import Login
 from tpuflow.engine.lease import JournalNotSaved, Lease
 from tpuflow.engine.services import Services
 
@@ -24,11 +28,14 @@ TASKS = {
     "by_hand": [(Goal.READY, None), (Goal.FINISHED, SETUP), (Goal.FINISHED, WORK)],
     "one_process": [(Goal.CONCLUDED, None)],
 }
-STARTS_NEXT = {Goal.READY: "setup", Goal.SET_UP: "work"}
+STARTS_NEXT = {Goal.READY: Goal.SETUP_STARTED, Goal.SET_UP: Goal.WORK_STARTED}
 TEARDOWN = (Goal.RELEASED, None)
 RETRIES, RETRY_SECONDS = 10, 10
 NEVER = "never"
 NO_READINGS = Readings()
+LOGIN = Login(SETTINGS.ssh_user, KEY, KEY)
+#: Tells the controller's process, with the tasks that it starts, from all others.
+PROCESS = ContextVar("process", default=None)
 
 
 class Death(BaseException):
@@ -78,8 +85,8 @@ class Controller:
         self.slots = Slots(self.clock)
         guard = history.edges.guard
         self.services = Services(
-            SETTINGS,
-            guard("cloud", history.cloud),
+            SETTINGS.model_copy(update={"home": MemoryPath({})}),
+            guard("cloud", history.cloud.connect()),
             write_log=self._log,
             worker_group=lambda *args, **more: guard(
                 "workers", SimulatedWorkerGroup(history, *args, **more)
@@ -90,12 +97,17 @@ class Controller:
             sleep=_sleep,
         )
         self.generation, self.process, self.tasks = 0, None, []
+        self._identity = object()
         #: What each trigger was started with.
         self.deferrals, self.is_deferred = [], False
         #: A number of steps, or the kind of an event.
         self.pause_at, self.pausing = NEVER, False
         self.steps_until_death = None
         self.downtime = 0
+
+    def other_process(self):
+        """The services of a command that runs beside it."""
+        return replace(self.services, cloud=self.history.cloud.connect(), write_log=lambda _: None)
 
     def _log(self, text):
         self.history.edges.touch("log")
@@ -110,14 +122,19 @@ class Controller:
         self.restart([*TASKS[style], TEARDOWN])
 
     def restart(self, tasks, after=0):
+        self.tasks, self.is_deferred = tasks, False
+        self.start_process(self._run(after))
+
+    def start_process(self, coroutine):
         if self.process:
             self.process.cancel()
-        self.tasks, self.is_deferred = tasks, False
-        self.process = self.history.spawn(self._run(after))
+        context, self._identity = copy_context(), object()
+        context.run(PROCESS.set, self._identity)
+        self.process = self.history.spawn(coroutine, context)
 
     def step(self, event=None):
         """A point between two steps: each side of every journal write and of every call."""
-        if asyncio.current_task() is not self.process:
+        if PROCESS.get() is not self._identity:
             return
         if isinstance(self.pause_at, int):
             self.pause_at -= 1
@@ -146,7 +163,7 @@ class Controller:
 
     def lease(self, plan, journal, **more):
         lease = Lease(plan, journal, self.services, **more)
-        lease.observer.key = KEY  # Deriving it would take a good part of a history's time.
+        lease.observer.access.login = LOGIN  # Deriving it would take much of a history's time.
         return lease
 
     async def _run(self, after):
@@ -196,5 +213,5 @@ class Controller:
             self.is_deferred = False
             lease = self.lease(self.plan, self.journal, save=self._save, memory=memory)
         if self.history.scenario.style == "task_group" and goal in STARTS_NEXT:
-            await lease.start_step(STARTS_NEXT[goal])
+            await lease.advance(STARTS_NEXT[goal])
         return lease.progress.ended

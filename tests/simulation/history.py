@@ -9,8 +9,7 @@ from tests.simulation.cloud import LATE_SECONDS, SimulatedCloud
 from tests.simulation.controller import NEVER, TEARDOWN, Controller, Death
 from tests.simulation.edges import Edges
 from tests.simulation.referee import THEIR_KEY, Broken, Referee
-from tests.simulation.scenario import BORROWED, KEY, OWNER, PROJECT, SETTINGS, ZONES
-from tests.simulation.tpus import PREEMPTIONS
+from tests.simulation.scenario import BORROWED, KEY, OWNER, PROJECT, ZONES
 from tpuflow.core.durations import DAY, HOUR
 from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
@@ -34,8 +33,8 @@ class History:
         self.launch_trap = self.borrowed = None
         self.abandoned = False
         if "borrowed" in scenario.places:
-            self.borrowed = self.cloud.add(ZONES[0], BORROWED, {}, {"ssh-keys": THEIR_KEY}, False)
-            self.borrowed.follow([(0, None, "READY")])
+            where = scenario.backend_in(ZONES[0]), ZONES[0]
+            self.borrowed = self.cloud.add(*where, BORROWED, {}, {"ssh-keys": THEIR_KEY})
         self.controller.start_generation()
 
     def log(self, mark, text):
@@ -45,12 +44,12 @@ class History:
         self.failure = self.failure or error
         self.clock.stop()
 
-    def spawn(self, coroutine):
+    def spawn(self, coroutine, context=None):
         def note_failure(task):
             if not task.cancelled() and task.exception():
                 self.fail(task.exception())
 
-        task = self.clock.create_task(coroutine)
+        task = self.clock.create_task(coroutine, context=context)
         task.add_done_callback(note_failure)
         return task
 
@@ -76,7 +75,7 @@ class History:
         self.run(LATE_SECONDS + 1)
         if not self.abandoned:
             self.referee.check_release()
-        if left := self.referee.ours():
+        if left := self.referee.leftovers():
             expiry = max(LeaseLabels.read(tpu.labels).expires_at for tpu in left)
             self.run(max(expiry - self.clock.now(), 0) + 4 * HOUR)
             self.sweep()
@@ -113,20 +112,24 @@ class History:
             api_lag += NOTICE_SECONDS[signalled]
         else:
             tpu.power_off()
-        steps = PREEMPTIONS[shape if tpu.queued or shape == "vanish" else "node_only"]
+        steps = tpu.preemption(shape)
         tpu.follow([(api_lag, *steps[0][1:]), *steps[1:]])
 
     def maintenance(self, seconds, reboots):
         if not (tpu := self._powered()):
             return
-        now = self.clock.now()
         self.referee.losses += 1
         self.referee.delay += seconds
-        tpu.change(unhealthy=True, maintenance=f"The TPU had a maintenance event at {now}")
-        self.clock.call_later(seconds, lambda: tpu.change(unhealthy=False))
-        for machine in tpu.machines if reboots else ():
-            machine.reboot(now, seconds)
-            machine.host_key += "'"
+        tpu.maintain(seconds, reboots)
+
+    def break_a_link(self, api_lag):
+        """A slice has FAILED for good. Its VMs run on, and so does a job that will never end."""
+        if (tpu := self._powered()) and tpu.backend == "compute" and tpu.queued:
+            self._lose(tpu)
+            tpu.condemned = True
+            for machine in tpu.machines:
+                machine.hang_all(self.clock.now())
+            tpu.follow([(api_lag, "FAILED", "RUNNING")])
 
     def reboot_a_worker(self, seconds):
         """The API shows nothing, and the other workers fail for want of their peer."""
@@ -146,8 +149,7 @@ class History:
     def drop_our_key(self):
         if tpu := self._powered():
             self.referee.delay += 150
-            keys = without_key(tpu.metadata["ssh-keys"], KEY.public)
-            tpu.change(metadata={**tpu.metadata, "ssh-keys": keys})
+            tpu.change(keys=[without_key(keys, KEY.public) for keys in tpu.keys])
 
     def list_only_some_workers(self, seconds):
         if tpu := self._powered():
@@ -177,11 +179,12 @@ class History:
 
     def squat(self, zone, labels):
         """Another's TPU takes our name, if it is free."""
-        if (zone, OWNER.tpu_name) not in self.cloud.tpus:
+        address = self.scenario.backend_in(zone), zone, OWNER.tpu_name
+        if self.cloud.is_free(*address):
             self.referee.delay = math.inf
             other = OWNER.model_copy(update={"deployment": "another"})
             marks = other.labels(1, 1, expires_at=1) if labels else {}
-            self.cloud.add(zone, OWNER.tpu_name, marks, {}, False).follow([(0, None, "READY")])
+            self.cloud.add(*address, marks, {})
 
     def rival(self, seconds):
         """Another lease takes the borrowed TPU's lock or the suite's slot, if they are free."""
@@ -219,9 +222,8 @@ class History:
             return
         plan, journal, _ = controller.deferrals[-1]
         self.referee.cancelled = True
-        controller.process.cancel()
         controller.tasks, controller.is_deferred = [TEARDOWN], False
-        controller.process = self.spawn(self._release_from_the_trigger(plan, journal))
+        controller.start_process(self._release_from_the_trigger(plan, journal))
 
     async def _release_from_the_trigger(self, plan, journal):
         controller, lease = self.controller, self.controller.lease(plan, journal)
@@ -281,7 +283,7 @@ class History:
         controller.process.cancel()
         controller.tasks = []
         if last_chance:
-            controller.process = self.spawn(self._last_chance(controller.plan, controller.journal))
+            controller.start_process(self._last_chance(controller.plan, controller.journal))
 
     async def _last_chance(self, plan, journal):
         lease = self.controller.lease(plan, journal)
@@ -291,7 +293,7 @@ class History:
 
     def sweep(self):
         async def survey_and_remove():
-            sweeper = Sweeper(self.cloud, SETTINGS, self.clock.now)
+            sweeper = Sweeper(self.controller.other_process())
             findings, _ = await sweeper.survey([PROJECT])
             await asyncio.sleep(200)  # Someone reads the list before saying yes.
             await sweeper.remove(findings)

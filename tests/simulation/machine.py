@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.simulation import edges
-from tests.simulation.cloud import ERRORS
 from tests.simulation.controller import TASKS
+from tests.simulation.errors import ERRORS
 from tests.simulation.history import History
-from tests.simulation.scenario import FATES, PLACES, ZONES, Scenario
-from tests.simulation.tpus import PREEMPTIONS
+from tests.simulation.scenario import FATES, PLACES, TIERS, ZONES, Scenario
+from tests.simulation.tpus import SHAPES
 from tpuflow.core.durations import HOUR, MINUTE
 from tpuflow.core.journal import Leaked
 
@@ -38,11 +38,12 @@ ON_THE_TPU = {
     "preempt": (
         5,
         [
-            *product(PREEMPTIONS, (0, 45), (None, None, 143, 0, 1)),
-            *product(PREEMPTIONS, (0, 45), (0,), ("job",)),
+            *product(SHAPES, (0, 45), (None, None, 143, 0, 1)),
+            *product(SHAPES, (0, 45), (0,), ("job",)),
         ],
     ),
     "maintenance": (2, [*product(SPELLS, BOTH)]),
+    "break_a_link": (1, [(0,), (45,)]),
     "reboot_a_worker": (1, [(30,), (5 * MINUTE,)]),
     "silence": (2, [*product(SPELLS, BOTH)]),
     "drop_our_key": (1, [()]),
@@ -85,11 +86,12 @@ class Machine(RuleBasedStateMachine):
     @initialize(dice=DICE)
     def begin(self, dice):
         scenario = Scenario(
-            places=dice.choice(PLACES),
+            places=dice.choice(list(PLACES)),
             fate=dice.choice(("passes",) * 4 + FATES),
             workers=dice.choice((1, 2, 2, 4)),
             style=dice.choice(list(TASKS)),
             extra=dice.choice((None, "limit", "startup_script", "keep_on_failure")),
+            tier=dice.choice(TIERS),
         )
         self.history = History(scenario)
 

@@ -57,6 +57,10 @@ class Referee:
     def ours(self):
         return [tpu for tpu in self.history.cloud.tpus.values() if _is_ours(tpu)]
 
+    def leftovers(self):
+        """With templates and policies."""
+        return [*self.ours(), *filter(_is_ours, self.history.cloud.parts.values())]
+
     def note_read(self):
         self.reads += 1
         if self.reads > MOST_READS:
@@ -97,9 +101,13 @@ class Referee:
             if len(tries) >= 3 and tries[-1] - tries[0] >= limit:
                 self.given_up_on.update(self.history.cloud.tpus.values())
 
+    def created_part(self, part):
+        is_marked = _is_ours(part) and LeaseLabels.read(part.labels).expires_at
+        self.check(is_marked, "no leak", f"{part} has no owner or expiry")
+
     def created(self, tpu):
+        self.created_part(tpu)
         stamp = LeaseLabels.read(tpu.labels)
-        self.check(_is_ours(tpu) and stamp.expires_at, "no leak", "a TPU has no owner or expiry")
         live = [each.zone for each in self.ours() if each.is_live]
         self.check(len(live) <= 1, "one live TPU", f"there is one in each of {live}")
         if self.controller.plan.limit and stamp.generation == self.controller.generation:
@@ -120,9 +128,15 @@ class Referee:
         if execution := self.executions.get((tpu, generation, run)):
             execution.collected = True
 
+    def deleting_part(self, part):
+        self.check(_is_ours(part), "no healthy job destroyed", f"deleted another's {part}")
+
     def deleting(self, tpu):
-        self.check(_is_ours(tpu), "no healthy job destroyed", f"deleted another's {tpu.name}")
+        self.deleting_part(tpu)
         self.destroying(tpu, "a delete", self.controller.generation)
+
+    def timing_out(self, tpu):
+        self.destroying(tpu, "the time limit that we asked for", self.controller.generation)
 
     def destroying(self, tpu, how, generation, run=None):
         if self.cancelled or generation != self.controller.generation or tpu in self.given_up_on:
@@ -185,18 +199,21 @@ class Referee:
             self.check(named, "no leak", "the report of a leak names no TPU")
             self.check(self.delay >= TOLERATED_DELAY, "no leak", "gave up for no reason")
             return
-        for tpu in self.ours():
+        for tpu in self.leftovers():
             # The journal that knew of that call is gone, so only the expiry can cover it.
             earlier = LeaseLabels.read(tpu.labels).generation < plan.generation
-            self.check(earlier and tpu.created_at >= self.released_at - 1, "no leak", tpu.zone)
+            self.check(earlier and tpu.created_at >= self.released_at - 1, "no leak", str(tpu))
         self._check_borrowed(progress)
 
     def _check_borrowed(self, progress):
         tpu, generation = self.history.borrowed, self.controller.generation
         if not (tpu and tpu.powered and not tpu.condemned):
             return
-        keys = tpu.metadata["ssh-keys"]
-        self.check(THEIR_KEY in keys, "no healthy job destroyed", "the owner's key was lost")
+        self.check(
+            all(THEIR_KEY in keys for keys in tpu.keys),
+            "no healthy job destroyed",
+            "the owner's key was lost",
+        )
         if self.journal_lost and self.delay:  # Only a sight of our key leads back there.
             return
         locked = any(machine.locked_by_generation == generation for machine in tpu.machines)
@@ -204,11 +221,13 @@ class Referee:
         mine = [e for e in self.executions.values() if e.generation == generation and e.tpu is tpu]
         running = any(execution.is_running(self.now()) for execution in mine)
         self.check(not running, "no leak", "our job still runs on the borrowed TPU")
-        if any(getattr(event, "uid", None) == str(tpu.uid) for event in progress.journal.events):
-            self.check(KEY.public not in keys, "no leak", "our key is still on the borrowed TPU")
+        uids = (getattr(event, "uid", "").rpartition("/")[2] for event in progress.journal.events)
+        if str(tpu.uid) in uids:
+            is_on = any(KEY.public in keys for keys in tpu.keys)
+            self.check(not is_on, "no leak", "our key is still on the borrowed TPU")
 
     def check_swept(self):
-        self.check(not self.ours(), "no leak", "a TPU outlived its expiry and a sweep")
+        self.check(not self.leftovers(), "no leak", "a TPU outlived its expiry and a sweep")
 
 
 EXPECTED = {

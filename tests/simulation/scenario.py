@@ -26,8 +26,23 @@ SECONDS = {"setup": 2 * MINUTE, "work": 8 * MINUTE}
 
 #: By number of workers.
 ACCELERATORS = {1: "v6e-4", 2: "v4-16", 4: "v6e-16"}
+COMPUTE_ACCELERATORS = {**ACCELERATORS, 2: "tpu7x-16"}
 
-PLACES = ("queued", "two_zones", "plain_nodes", "borrowed", "borrowed_or_queued")
+#: For each TPU of a plan: how it is provisioned, or that it is borrowed, and where.
+PLACES = {
+    "queued": [("queued", ZONES[0])],
+    "two_zones": [("queued", ZONES)],
+    "plain_nodes": [("node", ZONES)],
+    "borrowed": [("borrowed", ZONES[0])],
+    "borrowed_or_queued": [("borrowed", ZONES[0]), ("queued", ZONES[1])],
+    "compute": [("compute", ZONES[0])],
+    "compute_zones": [("compute", ZONES)],
+    "queued_or_compute": [("queued", ZONES[0]), ("compute", ZONES[1])],
+    "compute_or_queued": [("compute", ZONES[0]), ("queued", ZONES[0])],
+    "borrowed_compute": [("borrowed", ZONES[0])],
+}
+#: On Compute Engine, they differ in their time limits and in whether a lone VM waits.
+TIERS = ("spot", "on-demand", "flex-start")
 #: What the last worker does: the rest pass, or block once it has crashed.
 FATES = ("passes", "crashes", "fails_late", "vanishes", "hangs", "endless", "bad_setup")
 
@@ -40,25 +55,38 @@ class Scenario:
     #: `task_group` and `by_hand` defer; `one_process` does not.
     style: str = "task_group"
     extra: str | None = None
+    tier: str = "spot"
+
+    def backend_in(self, zone):
+        """Of the first place in that zone."""
+        kinds = [kind for kind, zones in PLACES[self.places] if zone in zones]
+        on_compute = kinds[:1] == ["compute"] or self.places == "borrowed_compute"
+        return "compute" if on_compute else "tpu_api"
 
     def plan(self, generation):
-        return _plan(self.places, self.workers, self.style, self.extra).model_copy(
+        return _plan(self.places, self.workers, self.style, self.extra, self.tier).model_copy(
             update={"generation": generation, "rerun": generation > 1}
         )
 
 
 @cache
-def _plan(places, workers, style, extra):
-    metadata = {"startup-script": "true"} if extra == "startup_script" else {}
-    ours = {"accelerator": ACCELERATORS[workers], "tier": "spot", "metadata": metadata}
-    borrowed = Tpu(existing=BORROWED, zones=ZONES[0])
-    tpus = {
-        "queued": [Tpu(zones=ZONES[0], **ours)],
-        "two_zones": [Tpu(zones=ZONES, **ours)],
-        "plain_nodes": [Tpu(zones=ZONES, provisioning="node", **ours)],
-        "borrowed": [borrowed],
-        "borrowed_or_queued": [borrowed, Tpu(zones=ZONES[1], **ours)],
-    }[places]
+def tpu_spec(kind, workers, tier, zones, has_script=False):
+    if kind == "borrowed":
+        return Tpu(existing=BORROWED, zones=zones)
+    on_compute = kind == "compute"
+    return Tpu(
+        accelerator=(COMPUTE_ACCELERATORS if on_compute else ACCELERATORS)[workers],
+        zones=zones,
+        provisioning=kind,
+        tier=tier if on_compute else "spot",
+        metadata={"startup-script": "true"} if has_script else {},
+    )
+
+
+@cache
+def _plan(places, workers, style, extra, tier):
+    has_script = extra == "startup_script"
+    tpus = [tpu_spec(kind, workers, tier, zones, has_script) for kind, zones in PLACES[places]]
     keep = 10 * MINUTE if extra == "keep_on_failure" else 0
     return Plan(
         owner=OWNER,

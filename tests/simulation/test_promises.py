@@ -17,14 +17,16 @@ def test_no_history_breaks_a_promise(faults):
     assert tally["ended: passed"] > 0
 
 
-@pytest.mark.parametrize("places", ["two_zones", "plain_nodes", "borrowed"])
+@pytest.mark.parametrize(
+    "places", ["two_zones", "plain_nodes", "borrowed", "compute_or_queued", "borrowed_compute"]
+)
 def test_the_controller_may_die_between_any_two_steps(places):
     """Through a preemption, or a reboot of the borrowed TPU, at each point in turn."""
     for steps in range(1000):
         history = History(Scenario(places=places))
         history.die(downtime=10, after_steps=steps)
         history.run(500)
-        if places == "borrowed":
+        if "borrowed" in places:
             history.maintenance(seconds=60, reboots=True)
         else:
             history.preempt("default", api_lag=45, notice=None)

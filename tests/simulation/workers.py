@@ -80,6 +80,11 @@ class Machine:
         for process in self.runs.values():
             process.end(at, code, signalled)
 
+    def hang_all(self, now):
+        for process in self.runs.values():
+            if now < process.ends_at:
+                process.ends_at, process.quiet_since = math.inf, now
+
     def reboot(self, now, seconds):
         self.end_all(now, None)
         self.boot += 1
@@ -106,7 +111,10 @@ class SimulatedWorkerGroup:
     def __init__(self, history, settings, key, *, generation, zone, workers, **addressing):
         self.history, self.referee, self.now = history, history.referee, history.clock.now
         self.generation, self.workers = generation, workers
-        self.address = (zone, workers[0].internal_ip.partition("/")[0])
+        backend, name, _ = workers[0].internal_ip.split("/")
+        self.address = (backend, zone, name)
+        in_order = all(worker.internal_ip.endswith(f"/{worker.index}") for worker in workers)
+        self.referee.check(in_order, "right outcome", "a worker's index is not its rank")
 
     @property
     def tpu(self):
@@ -121,7 +129,7 @@ class SimulatedWorkerGroup:
             return Trouble.NO_ANSWER
         if worker.host_keys and machine.host_key not in worker.host_keys:
             return Trouble.WRONG_HOST_KEY
-        return None if KEY.public in tpu.metadata.get("ssh-keys", "") else Trouble.KEY_REFUSED
+        return None if KEY.public in tpu.keys[worker.index] else Trouble.KEY_REFUSED
 
     def _reached(self):
         return [self.tpu.machines[w.index] for w in self.workers if not self._trouble(w)]
