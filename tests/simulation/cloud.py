@@ -88,6 +88,14 @@ class SimulatedCloud:
         parts = [Part(self, part_path(kind, PROJECT, zone, name), bodies[kind]) for kind in kinds]
         return Slice(self, zone, bodies["group"], parts)
 
+    def take_away(self, thing):
+        """A person deletes a TPU or a part, and it goes at once."""
+        if isinstance(thing, Part):
+            if self.parts.get(thing.path) is thing:
+                del self.parts[thing.path]
+        elif self.tpus.get(thing.address) is thing:
+            thing.follow([(0, None, None)])
+
     def is_free(self, backend, zone, name):
         paths = (part_path(kind, PROJECT, zone, name) for kind in ("template", "policy"))
         has_parts = backend == "compute" and any(path in self.parts for path in paths)

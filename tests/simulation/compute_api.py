@@ -137,7 +137,7 @@ class SimulatedCompute(Compute):
             found.delete()
             return DONE
         self.cloud.referee.deleting_part(found)
-        is_used = any(found in getattr(tpu, "parts", ()) for tpu in self.cloud.tpus.values())
+        is_used = any(found in tpu.parts for tpu in self.cloud.tpus.values())
         if is_used or self.cloud.clock.now() < found.in_use_until:
             raise error(code.FAILED_PRECONDITION, "The resource is already being used by a group")
         del self.cloud.parts[path]

@@ -42,7 +42,7 @@ class Part:
 
 
 class ComputeTpu(SimulatedTpu):
-    backend, running, stopped = "compute", "RUNNING", "TERMINATED"
+    backend, running, starting, stopped = "compute", "RUNNING", "STAGING", "TERMINATED"
 
     def __init__(self, cloud, zone, name, properties, queued):
         metadata = {item["key"]: item["value"] for item in properties["metadata"]["items"]}

@@ -105,9 +105,12 @@ class Controller:
         self.steps_until_death = None
         self.downtime = 0
 
-    def other_process(self):
-        """The services of a command that runs beside it."""
-        return replace(self.services, cloud=self.history.cloud.connect(), write_log=lambda _: None)
+    def new_process(self):
+        """Services that share no listing with the last process, and no fault of its own."""
+        return replace(self.services, cloud=self.history.cloud.connect(), write_log=self._say)
+
+    def _say(self, text):
+        self.history.log("  >", text)
 
     def _log(self, text):
         self.history.edges.touch("log")

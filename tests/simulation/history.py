@@ -16,6 +16,7 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import LeaseLabels
 from tpuflow.core.progress import Progress
 from tpuflow.remote import without_key
+from tpuflow.tools.runner.run import _release_in_haste
 from tpuflow.tools.sweeper.tpus import Sweeper
 
 #: From the SIGTERM to the loss of power, by who gets the signal.
@@ -23,13 +24,15 @@ NOTICE_SECONDS = {"all": 30, "job": 5}
 
 
 class History:
+    controller_class, referee_class = Controller, Referee
+
     def __init__(self, scenario):
         self.scenario, self.clock, self.lines, self.failure = scenario, Clock(), [], None
         self.clock.set_exception_handler(lambda _, context: self.fail(context["exception"]))
-        self.referee = Referee(self)
+        self.referee = self.referee_class(self)
         self.edges = Edges(self)
         self.cloud = SimulatedCloud(self)
-        self.controller = Controller(self)
+        self.controller = self.controller_class(self)
         self.launch_trap = self.borrowed = None
         self.abandoned = False
         if "borrowed" in scenario.places:
@@ -57,21 +60,24 @@ class History:
         """Let time pass, but only for so many of the controller's steps, or until an event."""
         self.controller.pause_at, self.controller.pausing = until, False
         self.clock.run_for(seconds)
-        self._raise_failure()
+        self.raise_failure()
 
-    def _raise_failure(self):
+    def raise_failure(self):
         if self.failure:
             story = (f"{at:8.0f}s {mark} {text}" for at, mark, text in self.lines)
             self.failure.add_note("\n".join([str(self.scenario), *story]))
             raise self.failure
 
-    def finish(self):
-        """See the run out, then let all expire and sweep. Return how it ended."""
-        deadline = self.clock.time() + DAY
+    def run_out(self, for_at_most=None):
+        deadline = self.clock.time() + (for_at_most or DAY)
         while self.controller.tasks and self.clock.time() < deadline:
             self.run(deadline - self.clock.time())
-        if self.controller.tasks:
+        if self.controller.tasks and not for_at_most:
             self.fail(Broken("every run ends: this one has not, after a day"))
+
+    def finish(self):
+        """See the run out, then let all expire and sweep. Return how it ended."""
+        self.run_out()
         self.run(LATE_SECONDS + 1)
         if not self.abandoned:
             self.referee.check_release()
@@ -81,14 +87,14 @@ class History:
             self.sweep()
             self.run(HOUR)
             self.referee.check_swept()
-        self._raise_failure()
+        self.raise_failure()
         return Progress(self.controller.journal)
 
     @property
     def tpu(self):
         """The one that faults strike: ours if there is one, else the borrowed one."""
         candidates = [*self.referee.ours(), self.borrowed]
-        return next((tpu for tpu in candidates if tpu and not tpu.condemned), None)
+        return next((t for t in candidates if t and not (t.condemned or t.is_stopped)), None)
 
     def _powered(self):
         return self.tpu if self.tpu and self.tpu.powered else None
@@ -184,7 +190,27 @@ class History:
             self.referee.delay = math.inf
             other = OWNER.model_copy(update={"deployment": "another"})
             marks = other.labels(1, 1, expires_at=1) if labels else {}
-            self.cloud.add(*address, marks, {})
+            self._add_theirs(address, marks)
+
+    def _add_theirs(self, address, labels):
+        tpu = self.cloud.add(*address, labels, {})
+        self.referee.theirs |= {tpu, *tpu.parts}
+
+    def stop_the_tpu(self, seconds):
+        """Only a plain node or VM can be stopped."""
+        if (tpu := self._powered()) and not tpu.queued:
+            self.referee.losses += 1
+            self.referee.delay += seconds
+            tpu.stop(seconds)
+
+    def remake_the_tpu(self):
+        """A person deletes it, and makes one of their own under its name."""
+        if tpu := self._powered():
+            self.referee.losses += 1
+            self.referee.delay = math.inf
+            for each in (tpu, *tpu.parts):
+                self.cloud.take_away(each)
+            self._add_theirs(tpu.address, {})
 
     def rival(self, seconds):
         """Another lease takes the borrowed TPU's lock or the suite's slot, if they are free."""
@@ -291,9 +317,21 @@ class History:
             await lease.ask_release()
             await lease.reach(Goal.CONCLUDED)
 
+    def interrupt_twice(self):
+        """A command sends its delete call in haste, and exits without seeing the TPU gone."""
+        controller = self.controller
+        if controller.tasks:
+            self.referee.cancelled = self.abandoned = True
+            controller.tasks = []
+            controller.start_process(self._leave_in_haste(controller.plan, controller.journal))
+
+    async def _leave_in_haste(self, plan, journal):
+        with suppress(Death):
+            await _release_in_haste(self.controller.lease(plan, journal))
+
     def sweep(self):
         async def survey_and_remove():
-            sweeper = Sweeper(self.controller.other_process())
+            sweeper = Sweeper(self.controller.new_process())
             findings, _ = await sweeper.survey([PROJECT])
             await asyncio.sleep(200)  # Someone reads the list before saying yes.
             await sweeper.remove(findings)

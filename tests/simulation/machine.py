@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.simulation import edges
+from tests.simulation.commands import SESSIONS, CommandHistory
 from tests.simulation.controller import TASKS
 from tests.simulation.errors import ERRORS
 from tests.simulation.history import History
 from tests.simulation.scenario import FATES, PLACES, TIERS, ZONES, Scenario
 from tests.simulation.tpus import SHAPES
+from tests.simulation.watch import WatchHistory
 from tpuflow.core.durations import HOUR, MINUTE
 from tpuflow.core.journal import Leaked
 
@@ -65,12 +67,21 @@ BY_OTHERS = {
     "clear": (4, [()]),
     "mark_failed": (2, [()]),
     "time_out_the_run": (1, [*product(BOTH)]),
+    "interrupt_twice": (1, [()]),
     "lose_the_tasks": (2, [()]),
     "lose_the_journal": (1, [()]),
     "sweep": (3, [()]),
     "squat": (1, [*product(ZONES, BOTH)]),
     "rival": (2, [*product(SPELLS)]),
 }
+BY_PEOPLE = {
+    "stop_the_tpu": (4, [*product(SPELLS)]),
+    "remake_the_tpu": (1, [()]),
+    "squat": (1, [*product(ZONES[:1], BOTH)]),
+    "sweep": (2, [()]),
+}
+#: Watches and commands have one place.
+SINGLE_PLACES = ("queued", "plain_nodes", "compute", "compute")
 EVENTS = ("called", "ready", "step_launched", "step_failing", "abandoned", "ended")
 #: So many of the controller's steps, or its next event of a kind; then so many seconds.
 MOMENTS = [*product((0, 0, 1, 2, 4, 7, 11, 16, *EVENTS), (0, 0, 15, 150))]
@@ -79,12 +90,20 @@ DICE = st.randoms(use_true_random=True)
 
 
 class Machine(RuleBasedStateMachine):
+    """A test in Airflow."""
+
+    in_the_controller, by_others = IN_AIRFLOW, BY_OTHERS
+    moments = MOMENTS
+
     def __init__(self, tally):
         super().__init__()
         self.tally, self.history, self.faults = tally, None, Counter()
 
     @initialize(dice=DICE)
     def begin(self, dice):
+        self.history = self._history(dice)
+
+    def _history(self, dice):
         scenario = Scenario(
             places=dice.choice(list(PLACES)),
             fate=dice.choice(("passes",) * 4 + FATES),
@@ -93,7 +112,7 @@ class Machine(RuleBasedStateMachine):
             extra=dice.choice((None, "limit", "startup_script", "keep_on_failure")),
             tier=dice.choice(TIERS),
         )
-        self.history = History(scenario)
+        return History(scenario)
 
     @rule(dice=DICE)
     def the_tpu_suffers(self, dice):
@@ -104,15 +123,15 @@ class Machine(RuleBasedStateMachine):
         self._strike(IN_THE_API, dice)
 
     @rule(dice=DICE)
-    def airflow_falters(self, dice):
-        self._strike(IN_AIRFLOW, dice)
+    def the_controller_falters(self, dice):
+        self._strike(self.in_the_controller, dice)
 
     @rule(dice=DICE)
     def someone_steps_in(self, dice):
-        self._strike(BY_OTHERS, dice)
+        self._strike(self.by_others, dice)
 
     def _strike(self, faults, dice):
-        history, (until, seconds) = self.history, dice.choice(MOMENTS)
+        history, (until, seconds) = self.history, dice.choice(self.moments)
         (fault,) = dice.choices(list(faults), [weight for weight, _ in faults.values()])
         arguments = dice.choice(faults[fault][1])
         if until and history.controller.tasks:
@@ -140,7 +159,47 @@ class Machine(RuleBasedStateMachine):
         self.tally["losses recovered from"] += progress.preemptions * (outcome == "passed")
 
 
-def explore(histories, faults, seed_value, shrink=True):
+class WatchMachine(Machine):
+    in_the_controller = {name: IN_AIRFLOW[name] for name in ("die", "part_raises")}
+    by_others = BY_PEOPLE
+
+    def _history(self, dice):
+        scenario = Scenario(
+            places=dice.choice(SINGLE_PLACES),
+            fate=dice.choice(("passes",) * 4 + ("crashes", "hangs", "bad_setup")),
+            workers=dice.choice((1, 1, 2, 4)),
+            style=dice.choice(("adopts", "creates")),
+            extra=dice.choice((None, "release")),
+        )
+        return WatchHistory(scenario)
+
+    def _count(self, progress):
+        self.tally.update(self.faults)
+        self.tally.update(["histories", f"watch ended: {progress.ended.outcome}"])
+
+
+class CommandMachine(Machine):
+    in_the_controller = {"die": IN_AIRFLOW["die"]}
+    by_others = BY_PEOPLE
+    #: Commands save no events, and take few steps.
+    moments = tuple(product((0, 0, 1, 2, 3), (0, 0, 15, 60, 150)))
+
+    def _history(self, dice):
+        scenario = Scenario(
+            places=dice.choice(SINGLE_PLACES),
+            workers=dice.choice((1, 1, 2, 4)),
+            style=dice.choice(list(SESSIONS)),
+            extra=dice.choice((None, "gives_up")),
+            tier=dice.choice(TIERS),
+        )
+        return CommandHistory(scenario)
+
+    def _count(self, results):
+        self.tally.update(self.faults)
+        self.tally.update(["histories", *(f"{c}: {'ok' if ok else 'failed'}" for c, ok in results)])
+
+
+def explore(histories, faults, seed_value, shrink=True, machine=Machine):
     """Play histories of up to so many faults each. Return a tally, or raise `Broken`."""
     tally = Counter()
     limits = settings(
@@ -153,5 +212,5 @@ def explore(histories, faults, seed_value, shrink=True):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(seed_value)(lambda: Machine(tally)), settings=limits)
+    run_state_machine_as_test(seed(seed_value)(lambda: machine(tally)), settings=limits)
     return tally

@@ -33,6 +33,7 @@ class Broken(AssertionError):
 class Referee:
     #: A bug can break several. To show that one check works, a test turns the others off.
     enforced = PROMISES
+    expects_an_expiry = True
 
     def __init__(self, history):
         self.history, self.now = history, history.clock.now
@@ -42,6 +43,8 @@ class Referee:
         self.cancelled = False
         self.deadline = self.connected_at = 0
         self.outputs_read, self.failed_collections, self.journal_lost = set(), [], False
+        #: TPUs and parts whose labels do not tell whose they are.
+        self.adopted, self.theirs = set(), set()
         # What has been done to the run, which may excuse a bad outcome.
         self.absence = self.delay = self.losses = 0
 
@@ -54,12 +57,19 @@ class Referee:
     def controller(self):
         return self.history.controller
 
+    @property
+    def patience(self):
+        return self.controller.plan.budgets.unreachable
+
+    def is_ours(self, thing):
+        return thing in self.adopted or (thing not in self.theirs and _has_our_labels(thing))
+
     def ours(self):
-        return [tpu for tpu in self.history.cloud.tpus.values() if _is_ours(tpu)]
+        return [tpu for tpu in self.history.cloud.tpus.values() if self.is_ours(tpu)]
 
     def leftovers(self):
         """With templates and policies."""
-        return [*self.ours(), *filter(_is_ours, self.history.cloud.parts.values())]
+        return [*self.ours(), *filter(self.is_ours, self.history.cloud.parts.values())]
 
     def note_read(self):
         self.reads += 1
@@ -88,7 +98,7 @@ class Referee:
             self.silent_since.pop(tpu, None)
             return
         since = self.silent_since.setdefault(tpu, self.now())
-        if self.now() - since >= self.controller.plan.budgets.unreachable:
+        if self.now() - since >= self.patience:
             self.given_up_on.add(tpu)
 
     def note_own_trouble(self, part, call):
@@ -102,7 +112,8 @@ class Referee:
                 self.given_up_on.update(self.history.cloud.tpus.values())
 
     def created_part(self, part):
-        is_marked = _is_ours(part) and LeaseLabels.read(part.labels).expires_at
+        stamp = LeaseLabels.read(part.labels)
+        is_marked = _has_our_labels(part) and (stamp.expires_at or not self.expects_an_expiry)
         self.check(is_marked, "no leak", f"{part} has no owner or expiry")
 
     def created(self, tpu):
@@ -129,7 +140,7 @@ class Referee:
             execution.collected = True
 
     def deleting_part(self, part):
-        self.check(_is_ours(part), "no healthy job destroyed", f"deleted another's {part}")
+        self.check(self.is_ours(part), "no healthy job destroyed", f"deleted another's {part}")
 
     def deleting(self, tpu):
         self.deleting_part(tpu)
@@ -186,7 +197,8 @@ class Referee:
             self.check(guilty, "right outcome", "the job was blamed for the TPU's failure")
         if self.cancelled or self.delay >= TOLERATED_DELAY:
             return
-        if self.losses <= self.controller.plan.budgets.preemptions:
+        allowed = self.controller.plan.budgets.preemptions
+        if allowed is None or self.losses <= allowed:
             expected = EXPECTED[self.history.scenario.fate]
             self.check(outcome is expected, "right outcome", f"{outcome}, not {expected}")
             self.check(progress.preemptions <= self.losses, "right outcome", "a loss was made up")
@@ -241,6 +253,6 @@ EXPECTED = {
 }
 
 
-def _is_ours(tpu):
+def _has_our_labels(tpu):
     stamp = LeaseLabels.read(tpu.labels)
     return stamp is not None and (stamp.deployment, stamp.owner) == ("ours", OWNER.digest)

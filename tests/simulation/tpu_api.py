@@ -51,7 +51,7 @@ SPOT = Message(spot=True, preemptible=False, reserved=False)
 
 
 class ApiTpu(SimulatedTpu):
-    backend, running, stopped = "tpu_api", "READY", "STOPPED"
+    backend, running, starting, stopped = "tpu_api", "READY", "STARTING", "STOPPED"
 
     @property
     def is_live(self):

@@ -12,7 +12,9 @@ class SimulatedTpu:
     A step is the seconds until it, then those two states. None is a 404.
     """
 
-    backend = running = None
+    backend = running = starting = stopped = None
+    #: A slice's template and policy.
+    parts = ()
 
     def __init__(self, cloud, zone, name, labels, metadata, queued):
         self.cloud, self.clock = cloud, cloud.clock
@@ -24,6 +26,7 @@ class SimulatedTpu:
         self.request = self.node = self.error = self._timer = self._shown = None
         self.machines, self.powered, self.condemned = [], False, False
         self.unhealthy, self.maintenance, self.endpoints_listed = False, "", None
+        self.stopped_until = 0
         cloud.tpus[self.address] = self
 
     def __str__(self):
@@ -79,6 +82,19 @@ class SimulatedTpu:
         for machine in self.machines if reboots else ():
             machine.reboot(now, seconds)
             machine.host_key += "'"
+
+    def stop(self, seconds):
+        """A person stops it, and after so long starts it again."""
+        now, down = self.clock.now(), 30 + seconds + 60
+        self.stopped_until = now + down
+        for machine in self.machines:
+            machine.reboot(now, down)
+        back = [(seconds, None, self.starting), (60, None, self.running)]
+        self.follow([(0, None, "STOPPING"), (30, None, self.stopped), *back])
+
+    @property
+    def is_stopped(self):
+        return self.clock.now() < self.stopped_until
 
     def shown(self):
         """The request and the node, as the API has them now. Later changes leave these alone."""

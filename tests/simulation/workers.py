@@ -120,7 +120,7 @@ class SimulatedWorkerGroup:
     def tpu(self):
         return self.history.cloud.tpus.get(self.address)
 
-    def _trouble(self, worker):
+    def trouble(self, worker):
         tpu, now = self.tpu, self.now()
         if tpu is None or not tpu.powered:
             return Trouble.NO_ANSWER
@@ -132,10 +132,10 @@ class SimulatedWorkerGroup:
         return None if KEY.public in tpu.keys[worker.index] else Trouble.KEY_REFUSED
 
     def _reached(self):
-        return [self.tpu.machines[w.index] for w in self.workers if not self._trouble(w)]
+        return [self.tpu.machines[w.index] for w in self.workers if not self.trouble(w)]
 
     def _missed(self):
-        return tuple(worker.index for worker in self.workers if self._trouble(worker))
+        return tuple(worker.index for worker in self.workers if self.trouble(worker))
 
     def _all(self):
         if self._missed():
@@ -154,7 +154,7 @@ class SimulatedWorkerGroup:
         await self.history.controller.services.sleep(seconds)
 
     def _view(self, worker, run):
-        if trouble := self._trouble(worker):
+        if trouble := self.trouble(worker):
             return WorkerView(worker.index, trouble, trouble.value)
         machine, now = self.tpu.machines[worker.index], self.now()
         process = machine.runs.get((self.generation, run))
@@ -176,7 +176,7 @@ class SimulatedWorkerGroup:
                 if key not in machine.runs:
                     is_last = machine is self.tpu.machines[-1]
                     process = _process(self.history.scenario.fate, step, is_last, now)
-                    process.end(now + kill_after, 143)
+                    process.end(now + (kill_after or math.inf), 143)
                     machine.runs[key] = execution.processes[machine.index] = process
         if trap:
             raise TryAgain("the connection was cut")
