@@ -1,6 +1,8 @@
 import asyncio
 import io
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -19,8 +21,10 @@ from tests.fleet.helpers import (
     tpus,
     vms,
 )
+from tpuflow import Fleet
 from tpuflow.core.errors import BadInput
 from tpuflow.engine.services import Pace
+from tpuflow.settings import Settings
 from tpuflow.tools.leasing import NOT_OURS
 
 COMPUTE = f"compute/v1/projects/{PROJECT}"
@@ -165,6 +169,42 @@ def test_a_request_that_is_still_queued_is_reported_and_cancelled_by_down(contro
     assert fleet.standing == {"t-000"}
     fleet.down().check()
     assert (control.state()["queued_resources"], fleet.standing) == ([], set())
+
+
+def test_down_catches_a_create_call_that_got_no_answer_and_takes_effect_late(control, fleet_file):
+    file = fleet_file(tpus("0"))
+    fleet = Fleet(file)
+    control.fail("CreateNode", 504)
+    while not control.calls("CreateNode"):
+        assert not fleet.up(timeout="0.5s").ok
+    control.heal()
+    reads = len(control.calls("GetNode"))
+    down = subprocess.Popen([sys.executable, "-m", "tpuflow", "fleet", "down", file, "--yes"])
+    try:
+        eventually(lambda: len(control.calls("GetNode")) > reads + 2)
+        labels = fleet.spec.owner(Settings.load().with_identity().deployment).labels(0, 0, None)
+        spec = {"acceleratorType": "v6e-8", "runtimeVersion": "any", "labels": labels}
+        rest("POST", node_path("t-000").replace("/t-000", "?nodeId=t-000"), json=spec)
+        eventually(lambda: control.calls("DeleteNode") and not machines(control))
+    finally:
+        down.kill()  # It would wait out the minute.
+        down.wait()
+
+
+def test_a_refused_delete_is_reported_at_once_with_its_cause(control, make_fleet):
+    fleet = make_fleet(tpus("0"))
+    fleet.up().check()
+    control.fail("DeleteNode", 403, message="Permission 'tpu.nodes.delete' denied")
+    assert statuses(fleet.down()) == {"t-000": "Permission 'tpu.nodes.delete' denied"}
+    assert (len(control.calls("DeleteNode")), fleet.standing) == (1, {"t-000"})
+
+
+def test_running_on_hosts_that_let_us_in_reads_no_host_by_itself(control, make_fleet):
+    fleet = make_fleet(tpus("0-1"))
+    fleet.up().check()
+    before = len(control.calls("GetNode"))
+    fleet.run("true").check()
+    assert len(control.calls("GetNode")) == before
 
 
 async def test_calls_beyond_the_rate_wait_for_the_window():
