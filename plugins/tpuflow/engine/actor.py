@@ -13,6 +13,7 @@ from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.progress import Run
 from tpuflow.engine.errors import as_try_again
+from tpuflow.engine.failures import LostRace
 from tpuflow.engine.observer import Observer
 from tpuflow.remote import WorkerGroup, warnings_about, wrap_startup_script
 
@@ -122,7 +123,7 @@ class Actor:
         if not await self.worker_group.lock(
             action.until, f"{owner.test} of {owner.dag} ({owner.run})"
         ):
-            raise TryAgain(f"another test took {s.name} first")
+            raise LostRace(f"another test took {s.name} first")
         message = f"it is our turn on {s.name}"
         await self.record(
             j.Prepared(at=self.services.now(), expires_at=action.until, message=message)

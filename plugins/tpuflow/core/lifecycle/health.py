@@ -31,7 +31,7 @@ def check_ready_tpu(s: Situation) -> Action:
     if s.goal is Goal.PROVISIONED:
         return Done() if s.tpu.phase is Phase.READY else Wait(f"for {s.name}: {s.tpu.detail}")
     if s.goal is Goal.ACCESSIBLE:
-        return _restore_access(s) or _await_access(s)
+        return _await_access(s)
     return _prepare_and_work(s)
 
 
@@ -101,9 +101,12 @@ def _restore_access(s: Situation) -> Action | None:
 
 def _await_access(s: Situation) -> Action:
     """On a TPU that is not new, a worker that is down is the caller's to report."""
-    is_new = not s.hold.is_adopted
+    is_new, is_late = not s.hold.is_adopted, s.past(after(s.hold.boot.since, s.budgets.connect))
+    if grant := _restore_access(s):
+        gives_up = is_late and s.hold.calls["grant"]
+        return s.end(Outcome.ERROR, s.seen.access.advice) if gives_up else grant
     awaited = [view for view in s.silent if is_new or view.trouble is Trouble.KEY_REFUSED]
-    if awaited and not s.past(after(s.hold.boot.since, s.budgets.connect)):
+    if awaited and not is_late:
         return Wait(f"to be let in: {describe_silence(awaited)}")
     return s.end(Outcome.ERROR, describe_silence(awaited)) if awaited and is_new else Done()
 
