@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from tpuflow.core.errors import BadInput
-from tpuflow.results.sheets import read_sheet
+from tpuflow.results.readers.csv_reader import read_sheet
 
 
 def sheet(tmp_path, text, encoding="utf-8"):

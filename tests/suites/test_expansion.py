@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tpuflow.core.metrics import Metric
 from tpuflow.core.secrets import Secret
-from tpuflow.core.specs import TEST_NAME
 from tpuflow.core.tpu import Tpu
 from tpuflow.suites import make_suite
+from tpuflow.workloads.spec import TEST_NAME
 
 SPOT = {"accelerator": "v6e-8", "zones": ["us-east5-b"], "tier": "spot", "slices": 2}
 RESERVED = {"accelerator": "v6e-8", "zones": "us-east1-d", "tier": "reserved", "reservation": "r"}

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from tpuflow import workloads
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Metric
-from tpuflow.workloads import driver, resolve_files
+from tpuflow.workloads import resolve_files
+
+WORKLOADS = Path(workloads.__file__).parent
 
 
 def test_a_script_test_is_its_setup_and_its_job(worker):
@@ -56,13 +59,16 @@ def test_files_keep_their_own_names(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(Path(driver.__file__).parent.glob("*.py")), ids=lambda path: path.name
+    "file",
+    sorted(WORKLOADS.glob("**/driver/*.py")),
+    ids=lambda path: str(path.relative_to(WORKLOADS)),
 )
 def test_the_driver_needs_only_an_old_pythons_standard_library(file):
     nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 8))))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names
+    others = [name for name in names if not name.startswith("tpuflow.workloads.driver.")]
+    assert {name.partition(".")[0] for name in others} <= sys.stdlib_module_names
 
 
 def test_vllms_measurements_are_bound_to_the_versions_that_made_them(worker):

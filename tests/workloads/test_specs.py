@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from tpuflow.core.specs import TestSpec
+from tpuflow.workloads.spec import TestSpec
 
 TPU = {"accelerator": "v6e-4", "zones": "us-east5-b"}
 VLLM = {"model": "m"}

@@ -15,7 +15,7 @@ from tpuflow.core.journal import Ended, Journal
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Limit, Plan
-from tpuflow.core.specs import LeaseSpec, Suite, TestSpec
+from tpuflow.core.specs import LeaseSpec
 from tpuflow.engine.images import ImageResolver, RunKind
 from tpuflow.engine.planning import check_steps, plan_lease
 from tpuflow.engine.services import secret_from_environment
@@ -23,6 +23,8 @@ from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 from tpuflow.suites.changes import Changes
 from tpuflow.suites.overrides import Overrides, with_overlay
+from tpuflow.suites.spec import Suite
+from tpuflow.workloads.spec import TestSpec
 
 #: Before the first Cloud TPU: an earlier date is a typo.
 EARLIEST_NIGHT = date(2018, 1, 1)

@@ -49,10 +49,10 @@ class Image(Model):
     """A container image. Also written `NAME:TAG` or `NAME@DIGEST`."""
 
     name: str | None = None
-    """The repository, with its registry unless that is Docker's. Default: setting `vllm_image`."""
+    """The repository, with its registry unless that is Docker's. Default: the workload's own."""
     tag: str | None = None
     """A tag, or a pattern with `{date}` (YYYYMMDD) and `*`. Default: `latest`, or without `name`
-    the setting `vllm_image_tag`."""
+    the workload's own."""
     digest: str | None = None
     """One exact build, as `sha256:...`. The tag is then only a label."""
     username: str | None = None
@@ -62,8 +62,8 @@ class Image(Model):
     wait: Duration | None = None
     """How long a scheduled run waits for its night's build. Default: setting `image_wait`."""
     max_age: Timeout | None = None
-    """Flag the run as stale if the build is older. Default: no limit, or without `name` the setting
-    `vllm_image_max_age`."""
+    """Flag the run as stale if the build is older. Default: no limit, or without `name` the
+    workload's own."""
 
     @model_validator(mode="before")
     @classmethod
@@ -80,7 +80,7 @@ class Image(Model):
             # Not echoed: a pasted address may hold a password.
             raise BadInput(
                 "is not an image name. Write it in lower case and without https://, "
-                "like 'vllm/vllm-tpu' or 'us-docker.pkg.dev/project/repository/image'."
+                "like 'library/python' or 'us-docker.pkg.dev/project/repository/image'."
             )
         return name
 

@@ -31,14 +31,14 @@ class Upload(Stored):
 class Report(Model):
     """A result file that a step must leave in `TPUFLOW_OUTPUT`, in another tool's format."""
 
-    format: Literal["vllm-serve", "vllm-throughput", "vllm-latency", "lm-eval"]
+    format: str
     """Which tool wrote it."""
     path: str
     """The file, or a glob, within `TPUFLOW_OUTPUT`."""
     dimensions: dict[str, Text] = {}
     """Added to each of its metrics."""
     output_tokens: int | None = None
-    """For `vllm-serve` with fixed lengths: tokens per request, to catch streams cut short."""
+    """For a server's benchmark with fixed lengths: tokens per request, to catch cut streams."""
 
 
 class Step(Stored):

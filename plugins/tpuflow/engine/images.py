@@ -9,7 +9,6 @@ from datetime import UTC, date, datetime, tzinfo
 from typing import Literal, Protocol
 
 from google.auth.credentials import Credentials
-from pydantic import ValidationError
 
 from tpuflow.cloud.registry import Repository, access_token
 from tpuflow.core.durations import format_duration
@@ -17,13 +16,12 @@ from tpuflow.core.errors import BadInput, StepRefused, TryAgain, nearest
 from tpuflow.core.images import DATE, Image, ResolvedImage, is_google_registry, split_name
 from tpuflow.core.secrets import Secret
 from tpuflow.settings import Settings
+from tpuflow.workloads.vllm.image import default_images
 
 RunKind = Literal["scheduled", "backfill", "manual"]
 
 #: Telling which of several builds is newest costs a look at each.
 MAX_CANDIDATES = 20
-#: Upstream is renaming its image. The default, or a mirror of it, is looked for under both names.
-OLD_VLLM_NAME, NEW_VLLM_NAME = "vllm/vllm-tpu", "vllm/vllm-jax"
 
 
 class Pins(Protocol):
@@ -67,13 +65,13 @@ class ImageResolver:
 
         Raises BadInput for what waiting cannot mend, and TryAgain if the registry stays silent.
         """
-        is_default = not image.name
-        image = with_defaults(image, self.settings)
+        candidates = _candidates(image, self.settings)
+        image = candidates[0]
         key = f"image:{hashlib.sha256(f'{self.run_key} {image}'.encode()).hexdigest()}"
         may_wait = self.kind == "scheduled" and waited < (image.wait or 0)
         if not (pinned := self.pins.get(key)):
             try:
-                found = self._look_up_any(_under_both_names(image) if is_default else [image])
+                found = self._look_up_any(candidates)
             except TryAgain as trouble:
                 if may_wait:
                     return NotYet(str(trouble))
@@ -170,29 +168,13 @@ class ImageResolver:
         return None
 
 
-def with_defaults(image: Image, settings: Settings) -> Image:
-    """Fill in what the test left to the settings."""
-    defaults: dict[str, object] = {"tag": "latest", "wait": settings.image_wait}
-    if not image.name:
-        defaults.update(name=settings.vllm_image, tag=settings.vllm_image_tag)
-        defaults.update(max_age=settings.vllm_image_max_age)
-    if image.digest:
-        del defaults["tag"]
-    try:
-        return Image.model_validate({**defaults, **image.model_dump(exclude_none=True)})
-    except ValidationError as error:
-        first = error.errors()[0]
-        setting = "vllm_image_tag" if first["loc"] == ("tag",) else "vllm_image"
-        cause = f"{first['ctx']['error']}"
-        raise BadInput(f"The setting {setting!r} (TPUFLOW_{setting.upper()}): {cause}") from None
-
-
-def _under_both_names(image: Image) -> list[Image]:
-    name = str(image.name)
-    if not f"/{name}".endswith(f"/{OLD_VLLM_NAME}"):
-        return [image]
-    renamed = name.removesuffix(OLD_VLLM_NAME) + NEW_VLLM_NAME
-    return [image, image.model_copy(update={"name": renamed})]
+def _candidates(image: Image, settings: Settings) -> list[Image]:
+    """Fill in what the test left to the settings. The first is the one that the test asks for."""
+    defaults = {"tag": None if image.digest else "latest", "wait": settings.image_wait}
+    return [
+        each.model_copy(update=defaults | {k: v for k, v in each if v is not None})
+        for each in ([image] if image.name else default_images(image, settings))
+    ]
 
 
 def _date_in(tag: str, pattern: str) -> date | None:

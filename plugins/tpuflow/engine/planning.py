@@ -14,11 +14,12 @@ from tpuflow.core.journal import Began, Journal
 from tpuflow.core.names import Owner
 from tpuflow.core.plan import Budgets, Plan
 from tpuflow.core.secrets import Secret
-from tpuflow.core.specs import LeaseSpec, TestSpec
+from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.steps import Step
 from tpuflow.core.tpu import Place
 from tpuflow.remote import check_launch
 from tpuflow.workloads import Job, build_job
+from tpuflow.workloads.spec import TestSpec
 
 QUEUE_FOR_A_BORROWED_TPU = 12 * HOUR
 

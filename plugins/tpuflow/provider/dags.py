@@ -10,7 +10,6 @@ from typing import Any
 import pendulum
 from airflow.sdk import DAG, CronTriggerTimetable, TriggerRule, get_parsing_context
 
-from tpuflow.core.specs import Suite
 from tpuflow.provider import broken
 from tpuflow.provider.digest import Notifier, TpuDigestOperator, with_mail
 from tpuflow.provider.form import tpu_form
@@ -28,6 +27,7 @@ from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.suite_files import Source, explain, read_folders, settle_ids
 from tpuflow.provider.task_group import TpuTest
 from tpuflow.suites import make_suite
+from tpuflow.suites.spec import Suite
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from airflow.sdk.exceptions import AirflowRuntimeError
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.model import Stored, as_stored
-from tpuflow.core.specs import Suite
 from tpuflow.provider.ledger import Ledger, group_id_of
 from tpuflow.provider.states import has_unfinished_tasks, run_states
+from tpuflow.suites.spec import Suite
 
 PREFIX = "tpuflow_suite_"
 BROKEN_TASK = "suite_is_broken"

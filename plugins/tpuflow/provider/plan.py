@@ -18,7 +18,7 @@ from tpuflow.core.metrics import Metric
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Limit, Plan
-from tpuflow.core.specs import LeaseSpec, TestSpec
+from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.tpu import Tpu
 from tpuflow.provider.abandoned import with_address
 from tpuflow.provider.base import (
@@ -38,6 +38,7 @@ from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.suites import make_lease
 from tpuflow.suites.overrides import Overrides, with_overlay
+from tpuflow.workloads.spec import TestSpec
 
 TpuLike = Tpu | Mapping[str, Any]
 NOT_CHOSEN_REASON = "not chosen for this run"

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.specs import Suite
 from tpuflow.provider.broken import apparent_name
 from tpuflow.provider.last_good import LastGood
 from tpuflow.suites import load_suite
+from tpuflow.suites.spec import Suite
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from airflow.sdk import BaseOperator, TaskGroup, TriggerRule
 from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.specs import TestSpec
 from tpuflow.provider.ledger import group_id_of
 from tpuflow.provider.operators import (
     TpuCreateQueuedResourceOperator,
@@ -20,6 +19,7 @@ from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.sensors import TpuJobSensor, TpuReadySensor
 from tpuflow.suites import make_test
+from tpuflow.workloads.spec import TestSpec
 
 
 class TpuTest(TaskGroup):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result
-from tpuflow.results.sheets import guarded
+from tpuflow.results.readers.csv_reader import guarded
 
 _RUN_COLUMNS = ("dag", "test", "run", "outcome", "accelerator", "slices", "zone", "overrides")
 _METRIC_COLUMNS = ("dimensions", "value", "unit", "better", "verdict", "baseline")

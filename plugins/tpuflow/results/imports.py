@@ -20,7 +20,7 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
 from tpuflow.results.conclude import compare
 from tpuflow.results.files import JSON_SUFFIXES, MAX_TEXT, as_text, json_objects, read_text
-from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
+from tpuflow.results.readers.csv_reader import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.results.spool import Entry
 from tpuflow.store.database import Store
 from tpuflow.store.keys import run_id

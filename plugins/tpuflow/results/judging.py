@@ -9,12 +9,16 @@ from tpuflow.core.metrics import Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result, Verdict, format_number
 from tpuflow.results.detector import Detector, Judgement
-from tpuflow.results.reports import HEADLINES
 from tpuflow.results.rules import rule_for, within_bounds
 from tpuflow.store.history import Past
 
 REASON_LINES = 10
 ABSENT = "(none)"
+#: These fail a test without being declared. Were all of a report's numbers to, one of the many
+#: would raise a false alarm every few nights.
+HEADLINES = frozenset(
+    {"output_throughput", "median_ttft_ms", "median_tpot_ms", "tokens_per_second", "avg_latency"}
+)
 
 #: Gives the versions of an earlier run, by its id.
 VersionsOf = Callable[[str], Mapping[str, str]]

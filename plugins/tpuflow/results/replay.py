@@ -12,7 +12,7 @@ from tpuflow.core.metrics import Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.results.detector import Detector
 from tpuflow.results.files import JSON_SUFFIXES
-from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
+from tpuflow.results.readers.csv_reader import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.store.nights import IMPORT, one_a_night, source_of
 from tpuflow.store.runs import MEASURED
 

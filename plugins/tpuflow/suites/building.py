@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.specs import LeaseSpec, Suite, TestSpec
+from tpuflow.core.specs import LeaseSpec
 from tpuflow.suites import matrix
 from tpuflow.suites.checks import Faults, faults_of, suite_faults
 from tpuflow.suites.keys import check_keys
 from tpuflow.suites.merging import has, merge_test
 from tpuflow.suites.reading import read_yaml
 from tpuflow.suites.schedules import check_schedule, check_timezone
+from tpuflow.suites.spec import Suite
 from tpuflow.suites.tree import Location, Map, Problem, Seq, adopt, locate, weight
 from tpuflow.suites.validation import validate
 from tpuflow.workloads.files import resolve_files
+from tpuflow.workloads.spec import TestSpec
 
 MAX_TESTS = 10_000
 MAX_EXPANDED_VALUES = 5_000_000

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.specs import TestSpec
 from tpuflow.suites.assignments import looks_secret
 from tpuflow.suites.building import build_test
+from tpuflow.suites.fields import workload_type
 from tpuflow.suites.keys import check_path
 from tpuflow.suites.matrix import set_field
 from tpuflow.suites.overrides import Overrides, with_distinct_places
 from tpuflow.suites.tree import Null, Problem, adopt
 from tpuflow.suites.validation import validate
+from tpuflow.workloads.spec import TestSpec, is_workload
 
 MAX_RECORDED = 200
 HIDDEN = "***"
@@ -58,8 +59,10 @@ class Changes:
         try:
             fields = self.form.revised_fields(test)
             for field, text in self.typed.items():
-                if field.startswith("vllm.") and not test.vllm:
-                    raise Problem("is for vLLM tests. Choose those with --test.", field)
+                key, dot, _ = field.partition(".")
+                if dot and is_workload(key) and key != test.workload_key:
+                    title = workload_type(key).title or f"`{key}`"
+                    raise Problem(f"is for {title} tests. Choose those with --test.", field)
                 if not _is_in_form(field, text):
                     fields = set_field(fields, field, _value(field, text), None)
             return with_distinct_places(build_test(fields, Path(), None))

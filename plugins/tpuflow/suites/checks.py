@@ -4,9 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from pydantic import BaseModel
+
 from tpuflow.core.errors import nearest
-from tpuflow.core.specs import JOB_VARIABLES, Suite, TestSpec
+from tpuflow.core.specs import JOB_VARIABLES
+from tpuflow.suites.spec import Suite
 from tpuflow.suites.tree import Location
+from tpuflow.workloads.spec import TestSpec
 
 Faults = Iterator[tuple[Location, str]]
 
@@ -55,20 +59,22 @@ def _too_long(test: TestSpec) -> Faults:
             yield ("env", name), "is longer than the 128 KB that a variable can hold. Use `files`."
     if sum(sizes.values()) >= MAX_ENVIRONMENT_BYTES:
         yield ("env",), "is more than the 2 MB that all variables can hold. Use `files`."
-    for location, arguments in _arguments(test):
-        if any(_size(argument) >= MAX_ARGUMENT_BYTES for argument in arguments):
-            yield location, "has an argument over the limit of 128 KB."
+    for key, value in {"docker_args": test.docker_args, **(test.model_extra or {})}.items():
+        for location, arguments in _arguments(value, (key,)):
+            if any(_size(argument) >= MAX_ARGUMENT_BYTES for argument in arguments):
+                yield location, "has an argument over the limit of 128 KB."
 
 
-def _arguments(test: TestSpec) -> Iterator[tuple[Location, tuple[str, ...]]]:
-    yield ("docker_args",), test.docker_args
-    if vllm := test.vllm:
-        for name in ("server", "server_args", "client_args"):
-            yield ("vllm", name), getattr(vllm, name)
-        for index, load in enumerate(vllm.loads):
-            yield ("vllm", "loads", index, "args"), load.args
-        if vllm.accuracy:
-            yield ("vllm", "accuracy", "args"), vllm.accuracy.args
+def _arguments(value: object, at: Location) -> Iterator[tuple[Location, tuple[str, ...]]]:
+    """Yield every list of words within a value."""
+    if isinstance(value, BaseModel):
+        for name, field in value:
+            yield from _arguments(field, (*at, name))
+    elif isinstance(value, tuple) and all(isinstance(item, str) for item in value):
+        yield at, value
+    elif isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _arguments(item, (*at, index))
 
 
 def _size(text: str) -> int:
@@ -94,12 +100,13 @@ def _never_seen(heartbeat: str, test: TestSpec) -> str:
     """A heartbeat that cannot be seen would have a healthy job stopped."""
     if re.search(r"[*\0]|\$\(", heartbeat):
         return "must name one file: patterns and commands are not expanded."
+    driver = test.workload.driver
     for name in re.findall(r"\$\{?(\w+)", heartbeat):
         if name.startswith("TPUFLOW_") and name not in {*JOB_VARIABLES, *test.env}:
             return f"${name} is never set.{nearest(name, JOB_VARIABLES)}"
-        if name in test.env and (test.image or test.vllm):
+        if name in test.env and (test.container or driver):
             return f"is looked for on the host, where ${name} is not set. Write its value."
-    only_a_container = test.image and not (test.docker_args or test.host_setup or test.vllm)
+    only_a_container = test.container and not (test.docker_args or test.host_setup or driver)
     if only_a_container and heartbeat.startswith("/"):
         return "is in the container, where it cannot be seen. Use a path in $TPUFLOW_OUTPUT."
     return ""

@@ -1,13 +1,16 @@
 """What the models say about their fields."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
-from tpuflow.core.specs import Suite, TestSpec
+from tpuflow.core.errors import BadInput
+from tpuflow.suites.spec import Suite
+from tpuflow.suites.tree import Map, is_null
+from tpuflow.workloads.spec import WORKLOADS, TestSpec, Workload, is_workload
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,55 @@ class Shape:
     is_number: bool = False
 
 
+class _TestShapes(Mapping[str, Shape]):
+    """Adds the workloads' keys, and imports a workload only when its own key is looked up."""
+
+    def __init__(self, declared: dict[str, Shape]) -> None:
+        self._declared = declared
+
+    def __getitem__(self, key: str) -> Shape:
+        if key in self._declared or not is_workload(key):
+            return self._declared[key]
+        return Shape(workload_type(key).spec_type)
+
+    def __iter__(self) -> Iterator[str]:
+        for key in self._declared:
+            yield key
+            if key == "run":
+                yield from (other for other in WORKLOADS if other not in self._declared)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def workload_type(key: str) -> type[Workload[Any]]:
+    """A plugin that cannot be loaded counts as one with no fields. Validation then says why."""
+    try:
+        return WORKLOADS.load(key)
+    except BadInput:
+        return Workload
+
+
+def workload_key(test: Map) -> str | None:
+    """Return the key by which a written test chooses its workload, if it has one yet."""
+    keys = (key for key in test if is_workload(key) and not is_null(test[key]))
+    return next(keys, None)
+
+
+def spec_fields(key: str | None) -> Mapping[str, Shape]:
+    """Return the fields that can stand under a workload's key."""
+    model = workload_type(key).spec_type if key else None
+    return shapes(model) if model else {}
+
+
 @cache
-def shapes(model: type[BaseModel]) -> dict[str, Shape]:
+def shapes(model: type[BaseModel]) -> Mapping[str, Shape]:
     """Return the fields that can be written, also those that are expanded before validation."""
     found = {name: _shape(field.annotation) for name, field in model.model_fields.items()}
     if model is Suite:
         found["defaults"] = Shape(TestSpec)
     if model is TestSpec:
-        found["matrix"] = Shape()
+        return _TestShapes({**found, "matrix": Shape()})
     return found
 
 

@@ -7,23 +7,17 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from tpuflow.core.specs import Suite, TestSpec
 from tpuflow.core.tpu import Tier, Tpu
-from tpuflow.suites.fields import shapes
+from tpuflow.suites.fields import shapes, spec_fields, workload_key
 from tpuflow.suites.merging import has
+from tpuflow.suites.spec import Suite
 from tpuflow.suites.tree import Map, Overflow, Seq, plain
-from tpuflow.tools.fleet.spec import FleetSpec, Group
+from tpuflow.workloads.spec import WORKLOADS, TestSpec, is_workload
 
+#: From the file's model inwards. A model that is the file, or one of its entries, says so in a
+#: class variable `noun`. One that fills in fields of its TPU lists them in `sets_on_tpu`.
 Models = Sequence[type[BaseModel]]
 
-_PLACES = {
-    Suite: "at the top of the file",
-    FleetSpec: "at the top of the file",
-    TestSpec: "in the test itself",
-    Group: "in the group itself",
-}
-#: A fleet's TPU takes these from its group and its fleet.
-_NOT_IN_A_FLEET = ("zones", "project", "existing")
 #: Lists whose items hold commas more often than they are typed without brackets.
 _QUOTED_LISTS = re.compile(r"run|range|server|.*setup|.*args")
 
@@ -55,31 +49,49 @@ def unknown_field(key: str, fields: Map, models: Models, also: Collection[str] =
 
 
 def _fields_of(model: type[BaseModel], models: Models) -> list[str]:
-    barred = _NOT_IN_A_FLEET if model is Tpu and Group in models else ()
+    set_for_it = [name for outer in models for name in getattr(outer, "sets_on_tpu", ())]
+    barred = set_for_it if model is Tpu else []
     return [name for name in shapes(model) if name not in barred]
 
 
 def _nested(fields: Map, models: Models) -> list[tuple[str, tuple[type[BaseModel], str]]]:
     """Return the fields that stand further in, each with its model and its place. Last wins."""
+    model, known = models[-1], shapes(models[-1])
     places: list[tuple[Any, str]] = []
-    if models[-1] is Suite:
+    if model is Suite:
         places = [(Tpu, "under `tpu`, in a test or under `defaults`")]
         places.append((TestSpec, "in a test, or under `defaults`"))
-    elif models[-1] is FleetSpec:
-        places = [(Group, "in a group")]
-    elif models[-1] is Group:
-        kind = "vm" if has(fields, "vm") else "tpu"
-        places = [(shapes(Group)[kind].model, f"under `{kind}`")]
-    elif models[-1] is TestSpec:
-        parts = ["tpu"] if has(fields, "run") else ["vllm", "tpu"]
-        places = [(shapes(TestSpec)[part].model, f"under `{part}`") for part in parts]
+    elif _noun(model) == "file":
+        inner = [shape.model for shape in known.values()]
+        places = [(entry, f"in a {noun}") for entry in inner if (noun := _noun(entry))]
+    elif _noun(model):
+        parts = _parts(fields, model)
+        places = [(known[part].model, f"under `{part}`") for part in parts if known[part].model]
     return [(name, place) for place in places for name in _fields_of(place[0], models)]
+
+
+def _parts(fields: Map, model: type[BaseModel]) -> list[str]:
+    """Return the keys of a test or a group under which a stray field may belong."""
+    if model is TestSpec:
+        chosen = workload_key(fields)
+        return [*([chosen] if chosen else WORKLOADS.built_in), "tpu"]
+    written = [key for key, shape in shapes(model).items() if shape.model and has(fields, key)]
+    return written[-1:] or ["tpu"]
+
+
+def _noun(model: type[BaseModel] | None) -> str:
+    return getattr(model, "noun", "")
+
+
+def _within(noun: str) -> str:
+    return "at the top of the file" if noun == "file" else f"in the {noun} itself"
 
 
 def _as_path(key: str, nested: dict[str, Any]) -> str | None:
     """In a matrix and after --set, a field further in is named by a dotted path."""
     if key in nested:
-        return f"{nested[key][0].__name__.lower()}.{key}"
+        part = nested[key][1].removeprefix("under ").strip("`")
+        return f"{part}.{key}"
     return f"env.{key}" if key.isupper() else None
 
 
@@ -93,8 +105,9 @@ def _tier(key: str, own: list[str], nested: dict[str, Any]) -> str:
 
 def _misplaced(key: str, value: Any, models: Models, nested: dict[str, Any]) -> str:
     if key == "model" and models[-1] is TestSpec:
-        return "It belongs under `vllm`. For a script, write `env: {MODEL: ...}`."
-    places = [(model, _PLACES[model]) for model in models[-2::-1] if model in _PLACES]
+        serving = " or ".join(f"`{k}`" for k in WORKLOADS.built_in if "model" in spec_fields(k))
+        return f"It belongs under {serving}. For a script, write `env: {{MODEL: ...}}`."
+    places = [(model, _within(noun)) for model in models[-2::-1] if (noun := _noun(model))]
     places += [nested[key]] if key in nested else []
     fitting = [place for model, place in places if key in shapes(model) and fits(model, key, value)]
     # Nearly everything has a name of its own.
@@ -103,7 +116,8 @@ def _misplaced(key: str, value: Any, models: Models, nested: dict[str, Any]) -> 
 
 def fits(model: type[BaseModel], name: str, value: Any) -> bool:
     """Whether the field could take this value, so that following the hint mends the file."""
-    if name not in model.model_fields or (shapes(model)[name].model and _holds_maps(value)):
+    is_checked = name in model.model_fields or (model is TestSpec and is_workload(name))
+    if not is_checked or (shapes(model)[name].model and _holds_maps(value)):
         return True
     trial = Map()
     trial.put(name, value, None)

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from tpuflow.core.images import Image
 from tpuflow.core.metrics import Metric
 from tpuflow.core.secrets import Secret
-from tpuflow.core.specs import TestSpec
 from tpuflow.core.tpu import Disk, Tier
 from tpuflow.suites import hints, matrix
 from tpuflow.suites.fields import Shape, shapes
 from tpuflow.suites.hints import Models
 from tpuflow.suites.tree import Bare, Map, Problem, Seq
+from tpuflow.workloads.spec import TestSpec
 
 _NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
 

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpuflow.core.names import slug
-from tpuflow.suites.merging import has, merge_test
+from tpuflow.suites.fields import Shape, spec_fields, workload_key
+from tpuflow.suites.merging import has, merge_maps, merge_test
 from tpuflow.suites.tree import Map, Problem, Seq, is_blank, is_null, weight
+from tpuflow.workloads.spec import is_workload
 
 MAX_LABEL = 80
 SHORT_FORMS = {"accelerator": "tpu.accelerator", "zones": "tpu.zones", "tier": "tpu.tier"}
@@ -60,10 +62,12 @@ def expand(test: Map) -> Iterator[Map]:
 def set_field(test: Map, field: str, value: Any, line: int | None) -> Map:
     """Return the test with a value laid over one field, named by a dotted path or a short form."""
     if field == "model":
-        field = "vllm.model" if has(test, "vllm") else "env.MODEL"
+        key = workload_key(test)
+        field = f"{key}.model" if "model" in spec_fields(key) else "env.MODEL"
     path = _split(SHORT_FORMS.get(field, field))
-    if path[0] == "vllm" and path[1:2] == ["loads"] and len(path) > 2:
-        path, value = path[:2], _each_load(test, _nest(path[2:], value, line), line)
+    if len(path) > 2 and _is_list_of_maps(*path[:2]):
+        items = test[path[0]][path[1]] if has(test.get(path[0]), path[1]) else Map()
+        path, value = path[:2], _change_each(items, _nest(path[2:], value, line), line)
     return merge_test(test, _nest(path, value, line))
 
 
@@ -80,11 +84,16 @@ def _nest(path: list[str], value: Any, line: int | None) -> Map:
     return nested
 
 
-def _each_load(test: Map, change: Map, line: int | None) -> Seq:
-    loads = test["vllm"]["loads"] if has(test.get("vllm"), "loads") else Map()
+def _is_list_of_maps(key: str, field: str) -> bool:
+    """A path through such a field of a workload, as in `vllm.loads.rate`, reaches every item."""
+    shape = spec_fields(key).get(field, Shape()) if is_workload(key) else Shape()
+    return shape.is_list and shape.model is not None
+
+
+def _change_each(items: Any, change: Map, line: int | None) -> Seq:
     changed = Seq()
-    for load in loads if isinstance(loads, Seq) else [loads]:
-        changed.add(merge_test(load, change) if isinstance(load, Map) else load, line)
+    for item in items if isinstance(items, Seq) else [items]:
+        changed.add(merge_maps(item, change) if isinstance(item, Map) else item, line)
     return changed
 
 

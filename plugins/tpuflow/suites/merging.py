@@ -3,14 +3,16 @@
 from typing import Any
 
 from tpuflow.core.images import split_reference
+from tpuflow.suites.fields import workload_key, workload_type
 from tpuflow.suites.tree import Map, Seq, adopt, is_blank, is_null
+from tpuflow.workloads.spec import is_workload
 
 #: All that a borrowed TPU has in common with one to create.
 _WHERE = ("zones", "project", "allow_unlisted")
 
 
 def merge_test(base: Map, over: Map) -> Map:
-    merged = _merge(_without_rivals(base, over), over)
+    merged = merge_maps(_without_rivals(base, over), over)
     for field, merge in (("tpu", _merge_tpu), ("image", _merge_image), ("secrets", _merge_flat)):
         if has(base, field) and has(over, field):
             merged[field] = merge(base[field], over[field], base.lines[field])
@@ -23,25 +25,26 @@ def has(fields: Any, key: str) -> bool:
 
 def _without_rivals(base: Map, over: Map) -> Map:
     """A test that chooses what to run, or where, does not also inherit the other choice."""
-    if has(over, "run"):
-        base = base.without("vllm")
-    if has(over, "vllm"):
-        base = base.without("run")
-    if has(over.get("vllm"), "venv"):
+    if chosen := workload_key(over):
+        base = base.without(*(key for key in base if key != chosen and is_workload(key)))
+    key = chosen or workload_key(base)
+    if not (key and (rival := workload_type(key).instead_of_image)):
+        return base
+    if has(over.get(key), rival):
         base = base.without("image", "docker_args")
-    if has(over, "image") and has(base.get("vllm"), "venv"):
+    if has(over, "image") and has(base.get(key), rival):
         base = base.without()
-        base["vllm"] = base["vllm"].without("venv")
+        base[key] = base[key].without(rival)
     return base
 
 
-def _merge(base: Map, over: Map, *, text: bool = False) -> Map:
+def merge_maps(base: Map, over: Map, *, text: bool = False) -> Map:
     merged = base.without()
     for key, value in over.items():
         if is_blank(value) and key in base and not text:
             continue
         if isinstance(value, Map) and isinstance(base.get(key), Map):
-            value = _merge(base[key], value, text=key in ("env", "labels", "metadata"))
+            value = merge_maps(base[key], value, text=key in ("env", "labels", "metadata"))
         merged.put(key, value, over.lines[key])
     return merged
 
@@ -49,7 +52,7 @@ def _merge(base: Map, over: Map, *, text: bool = False) -> Map:
 def _merge_flat(base: Any, over: Any, _line: int | None) -> Any:
     """A secret has one source, so two never combine."""
     if isinstance(base, Map) and isinstance(over, Map):
-        return _merge(base.without(*over), over)
+        return merge_maps(base.without(*over), over)
     return over
 
 
@@ -87,4 +90,4 @@ def _merge_place(base: Map, over: Map) -> Map:
         base = base.without("existing")
     if has(over, "tier") and str(over["tier"]).strip().lower() != "reserved":
         base = base.without("reservation")
-    return _merge(base, over)
+    return merge_maps(base, over)

@@ -11,11 +11,13 @@ from tpuflow.core.durations import MINUTE
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.images import Image, split_name
 from tpuflow.core.model import Model, Text
-from tpuflow.core.specs import LeaseSpec, TestSpec
+from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.tpu import Tier, Tpu
+from tpuflow.suites.fields import shapes, spec_fields
 from tpuflow.suites.merging import merge_test
 from tpuflow.suites.tree import Map, Problem, adopt
 from tpuflow.suites.validation import validate
+from tpuflow.workloads.spec import TestSpec
 
 Spec = TypeVar("Spec", bound=LeaseSpec)
 
@@ -100,13 +102,16 @@ class Overrides(Model):
             changes["keep_on_failure"] = self.keep_minutes * MINUTE
         if not isinstance(spec, TestSpec):
             return changes
-        if spec.vllm:
-            changes["vllm"] = {**_fields(spec.vllm), "model": self.model or spec.vllm.model}
+        key, workload = spec.workload_key, spec.workload
+        if workload.spec_type:
+            changes[key] = _fields(workload.spec)
+        if self.model and "model" in spec_fields(key):
+            changes[key]["model"] = self.model
         elif self.model:
             changes["env"] = {**spec.env, "MODEL": self.model}
         if self.image:
             changes["image"] = _other_image(spec.image, self.image)
-            changes.get("vllm", {}).pop("venv", None)
+            changes.get(key, {}).pop(workload.instead_of_image, None)
         return changes
 
     def _place(self, tpu: Tpu) -> dict[str, Any]:
@@ -134,7 +139,11 @@ def with_overlay(spec: Spec, overlay: Mapping[str, Any]) -> tuple[Spec, dict[str
         changed: Spec = validate(type(spec), merge_test(adopt(spec), adopt(overlay)))
     except Problem as problem:
         raise BadInput(f"With the setting 'test_overlay', {problem}") from None
-    fields = [name for name, value in changed if value != getattr(spec, name)]
+    fields = [
+        name
+        for name in shapes(TestSpec)
+        if getattr(changed, name, None) != getattr(spec, name, None)
+    ]
     return changed, {"test_overlay": ", ".join(fields)} if fields else {}
 
 
@@ -171,6 +180,6 @@ def _summary(spec: LeaseSpec) -> dict[str, str]:
         "existing": [tpu.existing or "a new TPU" for tpu in spec.tpu],
     }
     if isinstance(spec, TestSpec):
-        values["model"] = [spec.vllm.model if spec.vllm else spec.env.get("MODEL")]
+        values["model"] = [getattr(spec.workload.spec, "model", spec.env.get("MODEL"))]
         values["image"] = [spec.image and str(spec.image)]
     return {name: ", ".join(dict.fromkeys(map(str, items))) for name, items in values.items()}

@@ -7,14 +7,19 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import GenericAlias
 from typing import Any, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 from pydantic.fields import FieldInfo
 
-from tpuflow.core.specs import Suite, TestSpec
+from tpuflow.core.model import Model
+from tpuflow.core.steps import Report
 from tpuflow.core.tpu import Tier
-from tpuflow.suites.fields import models_in
+from tpuflow.results.readers import READERS
+from tpuflow.suites.fields import models_in, shapes, workload_type
+from tpuflow.suites.spec import Suite
+from tpuflow.workloads.spec import TestSpec
 
 Schema = dict[str, Any]
 
@@ -25,10 +30,25 @@ _SHORT_FORMS = ("Secret", "Disk", "Image")
 _NULL = {"type": "null"}
 
 
+def _declared_suite() -> type[BaseModel]:
+    """`Suite`, with a declared field for every workload that can be loaded."""
+    fields: dict[str, Any] = {}
+    for key, shape in shapes(TestSpec).items():
+        if field := TestSpec.model_fields.get(key):
+            fields[key] = (field.annotation, field)
+        elif shape.model:
+            description = workload_type(key).__doc__
+            fields[key] = (shape.model | None, Field(None, description=description))
+    test = create_model("TestSpec", __base__=Model, __doc__=TestSpec.__doc__, **fields)
+    tests: Any = (GenericAlias(tuple, (test, ...)), Suite.model_fields["tests"])
+    return create_model("Suite", __base__=Suite, __doc__=Suite.__doc__, tests=tests)
+
+
 def suite_schema() -> Schema:
     """Describes files as written: any field of a test may come from `defaults` or `matrix`."""
-    schema = Suite.model_json_schema()
+    schema = _declared_suite().model_json_schema()
     definitions = schema["$defs"]
+    definitions["Report"]["properties"]["format"] |= {"enum": list(READERS)}
     for name, definition in definitions.items():
         definition.pop("required", None)
         for field, described in definition.get("properties", {}).items():
@@ -53,7 +73,7 @@ def suite_schema() -> Schema:
 
 def _field(name: str, described: Schema) -> Schema:
     shape = {key: value for key, value in described.items() if key not in ("title", "default")}
-    description = " ".join(shape.pop("description").split())
+    description = " ".join(shape.pop("description", "").split())
     forms = [*_forms(shape), *[{"const": "inf"}] * (name == "rate"), _NULL]
     distinct = [form for index, form in enumerate(forms) if form not in forms[:index]]
     return {"description": description, "anyOf": distinct}
@@ -64,10 +84,10 @@ def _forms(shape: Schema) -> Iterator[Schema]:
     if "anyOf" in shape:
         for option in shape["anyOf"]:
             yield from _forms(option)
-    elif shape.get("type") == "array":
+    elif shape.get("type") == "array" and shape.get("items"):
         items = list(_forms(shape["items"]))
         yield from (*items, {**shape, "items": {"anyOf": items}})
-    elif shape.get("type") == "object":
+    elif isinstance(shape.get("additionalProperties"), dict):
         values = [*_forms(shape["additionalProperties"]), _NULL]
         yield {**shape, "additionalProperties": {"anyOf": values}}
     elif shape == {"type": "string"}:
@@ -77,7 +97,8 @@ def _forms(shape: Schema) -> Iterator[Schema]:
 
 
 def field_reference() -> str:
-    return "\n".join(_section(path, model) for model, path in _models(Suite, "", {}).items())
+    models = _models(_declared_suite(), "", {})
+    return "\n".join(_section(path, model) for model, path in models.items())
 
 
 def _models(
@@ -95,7 +116,7 @@ def _models(
 
 
 def _section(path: str, model: type[BaseModel]) -> str:
-    title = {Suite: "The suite", TestSpec: "A test"}.get(model, f"`{path}`")
+    title = {"": "The suite", "tests": "A test"}.get(path, f"`{path}`")
     rows = [_row(name, field) for name, field in model.model_fields.items()]
     table = ["| Field | Meaning |", "|---|---|", *rows]
     return "\n".join([f"### {title}", "", str(model.__doc__), "", *table, ""])
@@ -103,7 +124,7 @@ def _section(path: str, model: type[BaseModel]) -> str:
 
 def _row(name: str, field: FieldInfo) -> str:
     notes = [" ".join(str(field.description).split())]
-    choices = list(Tier) if field.annotation is Tier else get_args(field.annotation)
+    choices = _choices(field)
     if choices and all(isinstance(choice, str) for choice in choices):
         notes.append(f"One of {', '.join(f'`{choice}`' for choice in choices)}.")
     if field.is_required():
@@ -113,6 +134,12 @@ def _row(name: str, field: FieldInfo) -> str:
             f"Default: `{str(default).lower() if isinstance(default, bool) else default}`."
         )
     return f"| `{name}` | {' '.join(notes)} |"
+
+
+def _choices(field: FieldInfo) -> tuple[object, ...]:
+    if field is Report.model_fields["format"]:
+        return tuple(READERS)
+    return tuple(Tier) if field.annotation is Tier else get_args(field.annotation)
 
 
 def write(docs: Path) -> None:

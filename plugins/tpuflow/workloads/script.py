@@ -1,16 +1,40 @@
 """The user's own bash, on the host or in a container."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.images import ResolvedImage
-from tpuflow.core.specs import TestSpec
-from tpuflow.core.steps import Step
+from tpuflow.core.steps import Report, Step
 from tpuflow.workloads.driver.common import PASSWORD
 from tpuflow.workloads.files import OWN_FOLDER
 from tpuflow.workloads.shipping import call
+from tpuflow.workloads.spec import TestSpec, Workload
 
 STACK_INTERVAL = 10 * MINUTE
+
+
+class Script(Workload[tuple[str, ...]]):
+    """The workload of `run`."""
+
+    def steps(self) -> list[Step]:
+        return [work_step(self.test, "run", "\n".join(self.spec))]
+
+
+def work_step(test: TestSpec, name: str, script: str, reports: Sequence[Report] = ()) -> Step:
+    """Run bash as the test's job: in its container if it has one, with its variables and limits."""
+    contained = bool(test.container)
+    return Step(
+        name=name,
+        kind="work",
+        cleanup=call("stop") if contained else None,
+        needs_chips=True,
+        stall=test.stall,
+        reports=tuple(reports),
+        # Signals that ask for stacks do not reach into a container.
+        stack_interval=STACK_INTERVAL if test.diagnostics and not contained else None,
+        **_bash(name, [script], test, contained),
+    )
 
 
 def host_setup_steps(test: TestSpec) -> list[Step]:
@@ -22,22 +46,10 @@ def host_setup_steps(test: TestSpec) -> list[Step]:
 def setup_steps(test: TestSpec, image: ResolvedImage | None) -> list[Step]:
     steps = [_pull_step(test, image)] if image else []
     if test.setup:
-        steps.append(Step(name="setup", kind="setup", **_bash("setup", test.setup, test, image)))
+        steps.append(
+            Step(name="setup", kind="setup", **_bash("setup", test.setup, test, bool(image)))
+        )
     return steps
-
-
-def run_step(test: TestSpec, image: ResolvedImage | None) -> Step:
-    return Step(
-        name="run",
-        kind="work",
-        cleanup=call("stop") if image else None,
-        needs_chips=True,
-        stall=test.stall,
-        reports=test.reports,
-        # Signals that ask for stacks do not reach into a container.
-        stack_interval=STACK_INTERVAL if test.diagnostics and not image else None,
-        **_bash("run", test.run, test, image),
-    )
 
 
 def _pull_step(test: TestSpec, image: ResolvedImage) -> Step:
@@ -52,11 +64,11 @@ def _pull_step(test: TestSpec, image: ResolvedImage) -> Step:
 
 
 def _bash(
-    name: str, lines: tuple[str, ...], test: TestSpec, image: ResolvedImage | None = None
+    name: str, lines: Sequence[str], test: TestSpec, contained: bool = False
 ) -> dict[str, Any]:
     """Return the fields of a step that runs these lines."""
     script = "\n".join(lines)
-    if not image:
+    if not contained:
         return {"script": script, "env": test.env, "secrets": test.secrets}
     file = f"{OWN_FOLDER}/{name}.sh"
     return {

@@ -7,9 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from tpuflow.core.images import ResolvedImage, is_google_registry, split_name
-from tpuflow.core.specs import JOB_VARIABLES, TestSpec
+from tpuflow.core.specs import JOB_VARIABLES
 from tpuflow.workloads.driver.common import Config
 from tpuflow.workloads.files import OWN_FOLDER
+from tpuflow.workloads.spec import TestSpec
+
+_DRIVER = "tpuflow.workloads.driver"
 
 
 def call(command: str, *arguments: str) -> str:
@@ -23,8 +26,7 @@ def note(name: str) -> str:
 
 
 def driver_files(test: TestSpec, image: ResolvedImage | None) -> dict[str, str]:
-    registry, vllm = split_name(image.name)[0] if image else "", test.vllm
-    caches = {"model": vllm.model_cache, "compile": vllm.compile_cache} if vllm else {}
+    registry, workload = split_name(image.name)[0] if image else "", test.workload
     crash_traces = {"PYTHONFAULTHANDLER": "1"} if test.diagnostics else {}
     config = Config(
         image=image.reference if image else None,
@@ -32,19 +34,21 @@ def driver_files(test: TestSpec, image: ResolvedImage | None) -> dict[str, str]:
         registry=registry,
         username=test.image.username if test.image else None,
         google_login=is_google_registry(registry),
-        venv=vllm.venv if vllm else None,
         env={"PYTHONUNBUFFERED": "1", **crash_traces, **test.env},
         inherited=sorted({*JOB_VARIABLES, *test.secrets}),
-        caches={kind: location for kind, location in caches.items() if location},
+        **workload.driver_config(),
     )
-    files = {**_sources(), "job.json": json.dumps(asdict(config))}
+    files = {**_sources(workload.driver or _DRIVER), "job.json": json.dumps(asdict(config))}
     return {f"{OWN_FOLDER}/{name}": text for name, text in files.items()}
 
 
 @cache
-def _sources() -> dict[str, str]:
-    modules = sorted(Path(__file__).with_name("driver").glob("*.py"))
-    return {
-        "__main__.py": "from driver.main import main\n\nmain()\n",
-        **{f"driver/{module.name}": module.read_text(encoding="utf-8") for module in modules},
-    }
+def _sources(package: str) -> dict[str, str]:
+    """The modules keep their paths, and the packages above them are sent empty."""
+    files = {"__main__.py": f"from {package}.main import main\n\nmain()\n"}
+    root = Path(__file__).parents[2]
+    for folder in sorted({Path(*name.split(".")) for name in (_DRIVER, package)}):
+        files |= {f"{parent}/__init__.py": "" for parent in folder.parents[:-1]}
+        for module in sorted((root / folder).glob("*.py")):
+            files[f"{folder}/{module.name}"] = module.read_text(encoding="utf-8")
+    return files

@@ -13,7 +13,7 @@ from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Measurement, Metric, Readings
 from tpuflow.core.steps import Report, Step
 from tpuflow.results.files import MAX_TEXT, as_number, as_text, json_objects, load_text
-from tpuflow.results.reports import hints, read_report
+from tpuflow.results.readers.base import READERS
 from tpuflow.results.rules import combined, middle, rule_for, told_apart, within_bounds
 
 # Readings travel in the journal, so their size is bounded.
@@ -36,12 +36,12 @@ Dimensions = tuple[tuple[str, str], ...]
 
 def read_outputs(step: Step, metrics: Mapping[str, Metric], folder: Path) -> Readings:
     """Read all that a step measured. What is wrong with its files is returned as problems."""
-    reader = _Reader(metrics, folder)
+    outputs = _StepOutputs(metrics, folder)
     workers = sorted(folder.glob("worker-*"), key=lambda path: (len(path.name), path.name))
     for worker in workers:
-        reader.read_worker(worker)
-    reader.read_reports(workers, step.reports)
-    return reader.readings()
+        outputs.read_worker(worker)
+    outputs.read_reports(workers, step.reports)
+    return outputs.readings()
 
 
 class _Sample:
@@ -65,7 +65,7 @@ class _Sample:
         return {"value": middle(self.values), "samples": self._seen, "final": final}
 
 
-class _Reader:
+class _StepOutputs:
     def __init__(self, declared: Mapping[str, Metric], folder: Path) -> None:
         self._declared = declared
         self._folder = folder
@@ -107,12 +107,9 @@ class _Reader:
             self._problems.append(f"The {report.format} report {report.path!r} was not written.")
         for worker, path in files:
             with self._blaming(path):
-                if not (documents := list(json_objects(load_text(path)))):
-                    raise BadInput("is empty.")
-                for _, document in documents:
-                    found = read_report(document, report)
-                    hinted = hints(document, report, str(path.relative_to(worker / "output")))
-                    yield from (((worker, path), hinted, one) for one in found)
+                file = str(path.relative_to(worker / "output"))
+                for hints, one in _read_report(report, load_text(path), file):
+                    yield (worker, path), hints, one
 
     def _matching(self, workers: list[Path], pattern: str) -> list[tuple[Path, Path]]:
         if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
@@ -235,6 +232,30 @@ class _Reader:
             reported = (value for sample in samples for value in sample.values)
             summaries += [{"value": value} for value in reported if not within_bounds(value, rule)]
         return combined([found.model_copy(update=summary) for summary in summaries], rule)
+
+
+def _read_report(report: Report, text: str, file: str) -> list[tuple[dict[str, str], Measurement]]:
+    """Return each measurement with its document's hints."""
+    reader_type, found = READERS.load(report.format), []
+    try:
+        reader = reader_type(report)
+        if not (documents := list(reader.documents(text))):
+            raise BadInput("is empty.")
+        for document in documents:
+            measurements = list(reader.measure(document))
+            conditions, hints = reader.conditions(document), reader.hints(document, file)
+            for one in measurements:
+                added = {
+                    "dimensions": one.dimensions | report.dimensions,
+                    "conditions": conditions | one.conditions,
+                }
+                found.append((hints, one.model_copy(update=added)))
+    except BadInput:
+        raise
+    except Exception as error:  # The loop would try again, and the same text would fail again.
+        cause = f"{type(error).__name__}: {error}"
+        raise BadInput(f"made the {report.format} reader fail: {cause}") from error
+    return found
 
 
 def _named(workers: list[str]) -> str:

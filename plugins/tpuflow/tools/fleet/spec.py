@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -87,6 +87,9 @@ class Vm(Model):
 class Group(Model):
     """Machines of one kind in one zone. Groups that share a name share one series of numbers."""
 
+    noun: ClassVar[str] = "group"
+    sets_on_tpu: ClassVar[tuple[str, ...]] = ("zones", "project", "existing")
+
     allow_unlisted: bool = False
     """Accept a zone or accelerator type that is newer than tpuflow's tables."""
     name: str = Field(pattern=_NAME)
@@ -114,7 +117,7 @@ class Group(Model):
     def _placed(cls, tpu: Any, info: ValidationInfo) -> Any:
         if not isinstance(tpu, dict):
             return tpu
-        if misplaced := sorted(tpu.keys() & {"zones", "project", "existing"}):
+        if misplaced := sorted(tpu.keys() & cls.sets_on_tpu):
             raise BadInput(
                 f"takes no `{misplaced[0]}` here: a group has a `zone`, and the fleet has "
                 "`project` and `adopt`."
@@ -156,6 +159,8 @@ class Host:
 
 class FleetSpec(Model):
     """A fleet file."""
+
+    noun: ClassVar[str] = "file"
 
     name: str = Field(pattern=_NAME)
     """Marks the machines as this fleet's. Under another name, it would not know them."""

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-FOLDER = Path(__file__).absolute().parents[1]
-#: The server has no login, so it listens on loopback only.
-HOST = "127.0.0.1"
+FOLDER = Path(__file__).absolute().parents[3]
 PASSWORD = "TPUFLOW_REGISTRY_PASSWORD"
 
 
@@ -27,24 +24,20 @@ class Config:
     #: Its password comes in `PASSWORD`.
     username: str | None
     google_login: bool
-    venv: str | None
     #: The test's `env`. It is meant for the job, and could derail the driver or Docker.
     env: dict[str, str]
     #: Variables of the step, such as secrets, that a container is given by name.
     inherited: list[str]
-    #: Where each cache is kept, by kind.
-    caches: dict[str, str]
+    #: A Python environment to run from, on the host.
+    venv: str | None = None
+    #: Where each of the workload's caches is kept, by kind.
+    caches: dict[str, str] = field(default_factory=dict)
+    #: Folders of the host that a container sees too, beside the lease's.
+    mounts: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls) -> Config:
         return cls(**json.loads((FOLDER / "job.json").read_text(encoding="utf-8")))
-
-
-def count_after(arguments: Sequence[str], *options: str) -> int | None:
-    """Return the whole number that the last of these options is given. vLLM takes `_` for `-`."""
-    words = [part for word in arguments for part in word.replace("_", "-").split("=", 1)]
-    values = [words[at + 1] for at in range(len(words) - 1) if words[at] in options]
-    return int(values[-1]) if values and values[-1].isdecimal() else None
 
 
 def output_folder() -> Path:

@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from . import caches, docker
+from . import docker
 from .common import FOLDER, Config, Failure, forget, output_folder, recall, remember
 
 #: Notes its process id and becomes the command, which `docker exec` gives a process group.
@@ -18,7 +18,7 @@ class Host:
         self.config = config
 
     def environment(self) -> dict[str, str]:
-        variables = {**os.environ, **caches.variables(self.config), **self.config.env}
+        variables = {**os.environ, **self.config.env}
         if self.config.venv:
             venv = Path(self.config.venv).expanduser().absolute()
             if not (venv / "bin").is_dir():
@@ -50,8 +50,7 @@ class Container:
         remember("container", name)
         # Every step's output folder lies beside the working folder, in the lease's.
         lease = os.path.commonpath([Path.cwd(), output_folder().resolve()])
-        mounts = dict.fromkeys([lease, *map(str, caches.folders(self.config).values())])
-        variables = {**caches.variables(self.config), **self.config.env}
+        mounts = dict.fromkeys([lease, *self.config.mounts])
         docker.require(
             "start the container",
             *("run", "--detach", "--init", "--name", name, "--workdir", str(Path.cwd())),
@@ -59,7 +58,7 @@ class Container:
             # libtpu pins memory, and a server holds a socket for each request.
             *("--ulimit", "memlock=-1:-1", "--ulimit", "nofile=1048576:1048576"),
             *(f"--volume={path}:{path}" for path in mounts),
-            *(f"--env={key}={value}" for key, value in variables.items()),
+            *(f"--env={key}={value}" for key, value in self.config.env.items()),
             *self.config.docker_args,
             *("--entrypoint", "tail", self.image, "-f", "/dev/null"),
         )
@@ -106,12 +105,12 @@ class Container:
         docker.attempt("exec", "--user=0", recall("container"), *arguments)
 
 
-def venue_of(config: Config) -> Host | Container:
+def runtime_of(config: Config) -> Host | Container:
     return Container(config, config.image) if config.image else Host(config)
 
 
-def start(venue: Host | Container, arguments: list[str]) -> subprocess.Popen[bytes]:
-    command, environment = venue.command(arguments), venue.environment()
+def start(runtime: Host | Container, arguments: list[str]) -> subprocess.Popen[bytes]:
+    command, environment = runtime.command(arguments), runtime.environment()
     try:
         return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
     except OSError as error:

@@ -6,19 +6,15 @@ before any number is believed.
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Better, Measurement
 from tpuflow.core.steps import Report
 from tpuflow.results.files import MAX_TEXT, as_number, as_text
+from tpuflow.results.readers import Reader
 
-#: These fail a test without being declared. Were all of a report's numbers to, one of the many
-#: would raise a false alarm every few nights.
-HEADLINES = frozenset(
-    {"output_throughput", "median_ttft_ms", "median_tpot_ms", "tokens_per_second", "avg_latency"}
-)
 #: A client that counts tokens by encoding the text again can come out slightly short.
 TOKEN_SLACK = 0.02
 
@@ -40,51 +36,98 @@ _LOWER = re.compile(r"(\w+_)?perplexity|bits_per_byte|brier_score|[tcw]er")
 Document = dict[str, Any]
 
 
-def read_report(document: Document, report: Report) -> list[Measurement]:
-    """Return a document's numbers, or raise `BadInput` if they cannot be trusted."""
-    measurements = list(_READERS[report.format](document, report))
-    conditions = _conditions(document, report)
-    return [
-        found.model_copy(
-            update={
-                "dimensions": found.dimensions | report.dimensions,
-                "conditions": conditions | found.conditions,
-            }
+class _BenchmarkReader(Reader):
+    def conditions(self, document: Document) -> dict[str, str]:
+        output = _per_request(document, "total_output_tokens", "completed")
+        # Unless the answers' length is fixed, it varies from night to night.
+        fixed_output = _rounded(output) if output == _rounded(output) else None
+        return _texts(
+            model=document.get("model_id") or document.get("model_name"),
+            backend=document.get("backend"),
+            prompts=document.get("num_prompts") or document.get("num_requests"),
+            input_tokens=_rounded(_per_request(document, "total_input_tokens", "completed")),
+            output_tokens=self.report.output_tokens or fixed_output,
+            tokens=_rounded(_per_request(document, "total_num_tokens", "num_requests")),
+            **{name: value for name, value in document.items() if name in _RAMP},
         )
-        for found in measurements
-    ]
 
 
-def _conditions(document: Document, report: Report) -> dict[str, str]:
-    """What was measured, as far as it is the same every night for an unchanged test."""
-    output = _per_request(document, "total_output_tokens", "completed")
-    # Unless the answers' length is fixed, it varies from night to night.
-    fixed_output = _rounded(output) if output == _rounded(output) else None
-    return _texts(
-        model=document.get("model_id") or document.get("model_name"),
-        backend=document.get("backend"),
-        prompts=document.get("num_prompts") or document.get("num_requests"),
-        input_tokens=_rounded(_per_request(document, "total_input_tokens", "completed")),
-        output_tokens=report.output_tokens or fixed_output,
-        tokens=_rounded(_per_request(document, "total_num_tokens", "num_requests")),
-        **{name: value for name, value in document.items() if name in _RAMP},
-    )
+class ServeReader(_BenchmarkReader):
+    def measure(self, document: Document) -> Iterator[Measurement]:
+        document = {key.rstrip(":"): value for key, value in document.items()}
+        _check_requests(document, self.report)
+        _positive(document, "output_throughput")
+        load = _load(document)
+        for name, value in document.items():
+            if name in _RATES and value is not None:
+                yield _measure(document, name, _RATES[name], "higher", load)
+            elif _LATENCY.fullmatch(name):
+                yield _measure(document, name, "ms", "lower", load)
+        for name in ("completed", "total_output_tokens"):
+            yield _measure(document, name, None, None, load)
+
+    def hints(self, document: Document, file: str) -> dict[str, str]:
+        # `--metadata` and `--label` become strings at the top.
+        labels = {
+            as_text(name)[:MAX_TEXT]: as_text(value)[:MAX_TEXT]
+            for name, value in document.items()
+            if isinstance(value, str) and name not in ("date", "request_rate", "model_id")
+        }
+        output = _per_request(document, "total_output_tokens", "completed")
+        return labels | _texts(output_tokens=output and 2 ** round(math.log2(output)))
 
 
-def hints(document: Document, report: Report, file: str) -> dict[str, str]:
-    """What tells the reports of one run apart, but may differ from night to night."""
-    if report.format == "vllm-latency":  # It says nothing about what it measured.
-        return _texts(file=file)
-    if report.format != "vllm-serve":
-        return {}
-    # `--metadata` and `--label` become strings at the top.
-    labels = {
-        as_text(name)[:MAX_TEXT]: as_text(value)[:MAX_TEXT]
-        for name, value in document.items()
-        if isinstance(value, str) and name not in ("date", "request_rate", "model_id")
-    }
-    output = _per_request(document, "total_output_tokens", "completed")
-    return labels | _texts(output_tokens=output and 2 ** round(math.log2(output)))
+class ThroughputReader(_BenchmarkReader):
+    def measure(self, document: Document) -> Iterator[Measurement]:
+        for name in ("num_requests", "requests_per_second", "tokens_per_second"):
+            _positive(document, name)
+        yield _measure(document, "requests_per_second", "req/s", "higher")
+        yield _measure(document, "tokens_per_second", "tok/s", "higher")
+        yield _measure(document, "num_requests", None, None)
+
+
+class LatencyReader(_BenchmarkReader):
+    def measure(self, document: Document) -> Iterator[Measurement]:
+        _positive(document, "avg_latency")
+        yield _measure(document, "avg_latency", "s", "lower")
+        named = {f"p{key}_latency": value for key, value in _table(document, "percentiles").items()}
+        for name in named:
+            yield _measure(named, name, "s", "lower")
+
+    def hints(self, document: Document, file: str) -> dict[str, str]:
+        return _texts(file=file)  # The file says nothing about what it measured.
+
+
+class LmEvalReader(_BenchmarkReader):
+    def measure(self, document: Document) -> Iterator[Measurement]:
+        """Scores are named by their metric, with task and filter as dimensions."""
+        found = False
+        results = _table(document, "results")
+        for task in results:
+            scores = _table(results, task)
+            directions = _table(_table(document, "higher_is_better"), task)
+            if (samples := _table(_table(document, "n-samples"), task).get("effective")) == 0:
+                raise BadInput(f"says that the task {task!r} had no samples.")
+            conditions = _texts(
+                samples=samples,
+                shots=_table(document, "n-shot").get(task),
+                task_version=_table(document, "versions").get(task),
+            )
+            for key, value in scores.items():
+                name, _comma, selection = key.partition(",")
+                # Files from before version 0.4 name no filter.
+                is_score = selection or (name != "sample_len" and isinstance(value, float))
+                if is_score and not name.endswith("_stderr"):
+                    found = True
+                    yield Measurement(
+                        name=as_text(name),
+                        value=_number(scores, key),
+                        dimensions={"task": as_text(task), "filter": as_text(selection or "none")},
+                        conditions=conditions,
+                        better=_direction(name, directions.get(name)),
+                    )
+        if not found:
+            raise BadInput("holds no scores.")
 
 
 def _per_request(document: Document, total: str, count: str) -> float | None:
@@ -103,20 +146,6 @@ def _rounded(length: float | None) -> int | None:
 
 def _texts(**values: object) -> dict[str, str]:
     return {name: as_text(v)[:MAX_TEXT] for name, v in values.items() if v is not None}
-
-
-def _serve(document: Document, report: Report) -> Iterator[Measurement]:
-    document = {key.rstrip(":"): value for key, value in document.items()}
-    _check_requests(document, report)
-    _positive(document, "output_throughput")
-    load = _load(document)
-    for name, value in document.items():
-        if name in _RATES and value is not None:
-            yield _measure(document, name, _RATES[name], "higher", load)
-        elif _LATENCY.fullmatch(name):
-            yield _measure(document, name, "ms", "lower", load)
-    for name in ("completed", "total_output_tokens"):
-        yield _measure(document, name, None, None, load)
 
 
 def _load(document: Document) -> dict[str, str]:
@@ -143,53 +172,6 @@ def _check_requests(document: Document, report: Report) -> None:
         raise BadInput(
             f"says that streams were cut short: {tokens:.0f} of {expected:.0f} tokens arrived."
         )
-
-
-def _throughput(document: Document, _: Report) -> Iterator[Measurement]:
-    for name in ("num_requests", "requests_per_second", "tokens_per_second"):
-        _positive(document, name)
-    yield _measure(document, "requests_per_second", "req/s", "higher")
-    yield _measure(document, "tokens_per_second", "tok/s", "higher")
-    yield _measure(document, "num_requests", None, None)
-
-
-def _latency(document: Document, _: Report) -> Iterator[Measurement]:
-    _positive(document, "avg_latency")
-    yield _measure(document, "avg_latency", "s", "lower")
-    named = {f"p{key}_latency": value for key, value in _table(document, "percentiles").items()}
-    for name in named:
-        yield _measure(named, name, "s", "lower")
-
-
-def _lm_eval(document: Document, _: Report) -> Iterator[Measurement]:
-    """Scores are named by their metric, with task and filter as dimensions."""
-    found = False
-    results = _table(document, "results")
-    for task in results:
-        scores = _table(results, task)
-        directions = _table(_table(document, "higher_is_better"), task)
-        if (samples := _table(_table(document, "n-samples"), task).get("effective")) == 0:
-            raise BadInput(f"says that the task {task!r} had no samples.")
-        conditions = _texts(
-            samples=samples,
-            shots=_table(document, "n-shot").get(task),
-            task_version=_table(document, "versions").get(task),
-        )
-        for key, value in scores.items():
-            name, _comma, selection = key.partition(",")
-            # Files from before version 0.4 name no filter.
-            is_score = selection or (name != "sample_len" and isinstance(value, float))
-            if is_score and not name.endswith("_stderr"):
-                found = True
-                yield Measurement(
-                    name=as_text(name),
-                    value=_number(scores, key),
-                    dimensions={"task": as_text(task), "filter": as_text(selection or "none")},
-                    conditions=conditions,
-                    better=_direction(name, directions.get(name)),
-                )
-    if not found:
-        raise BadInput("holds no scores.")
 
 
 def _direction(name: str, higher_is_better: object) -> Better | None:
@@ -228,11 +210,3 @@ def _measure(
     return Measurement(
         name=as_text(name), value=value, unit=unit, better=better, dimensions=dimensions or {}
     )
-
-
-_READERS: dict[str, Callable[[Document, Report], Iterator[Measurement]]] = {
-    "vllm-serve": _serve,
-    "vllm-throughput": _throughput,
-    "vllm-latency": _latency,
-    "lm-eval": _lm_eval,
-}

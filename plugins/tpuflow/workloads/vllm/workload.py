@@ -1,15 +1,18 @@
 """A vLLM benchmark: check the chips, start one server, and put each load on it."""
 
 import shlex
+from typing import Any
 
 from tpuflow.core.durations import HOUR, MINUTE
+from tpuflow.core.errors import BadInput
+from tpuflow.core.images import Image
 from tpuflow.core.metrics import Metric
 from tpuflow.core.outcomes import Outcome
-from tpuflow.core.specs import TestSpec
 from tpuflow.core.steps import Report, Step
-from tpuflow.core.vllm import Accuracy, Load, Vllm, option_names
-from tpuflow.workloads.driver.common import HOST, count_after
 from tpuflow.workloads.shipping import call, note
+from tpuflow.workloads.spec import TestSpec, Workload
+from tpuflow.workloads.vllm.driver.common import HOST, count_after
+from tpuflow.workloads.vllm.spec import Accuracy, Load, Vllm, option_names
 
 #: Pulling, downloading and compiling take a quarter of an hour even for a small model.
 SETUP_TIMEOUT = 90 * MINUTE
@@ -23,40 +26,64 @@ _LOAD_METRICS = {
 }
 
 
-def timeout(vllm: Vllm) -> float:
-    return max(HOUR, len(vllm.loads) * 30 * MINUTE + bool(vllm.accuracy) * HOUR)
+class VllmBenchmark(Workload[Vllm]):
+    """A vLLM benchmark, in place of `run`."""
 
+    spec_type = Vllm
+    title = "vLLM"
+    instead_of_image = "venv"
+    driver = "tpuflow.workloads.vllm.driver"
 
-def metrics(vllm: Vllm, own: dict[str, Metric]) -> dict[str, Metric]:
-    """A test's own rule for a built-in metric adds to it, field by field."""
-    built_in = dict(_LOAD_METRICS) if vllm.loads else {}
-    if any(load.output_tokens == 1 for load in vllm.loads):
-        del built_in["median_tpot_ms"]  # There is no token after the first.
-    if gate := vllm.accuracy:
-        built_in[gate.metric] = Metric(better="higher", min=gate.min)
-    refined = {
-        name: built_in.get(name, rule).model_copy(update=rule.model_dump(exclude_unset=True))
-        for name, rule in own.items()
-    }
-    return {**built_in, **refined}
+    def check(self) -> None:
+        for tpu in self.test.tpu:
+            kind = tpu.known_type
+            if (hosts := (kind.workers if kind else 1) * tpu.slices) > 1:
+                raise BadInput(
+                    f"`vllm` runs on one host, and this {tpu.accelerator} has {hosts}. "
+                    "Choose one slice of a type such as v6e-1, v6e-4 or v6e-8."
+                )
+            if kind and (self.spec.tensor_parallel or 0) > kind.chips:
+                raise BadInput(
+                    f"`vllm.tensor_parallel` is {self.spec.tensor_parallel}, "
+                    f"but {kind.name} has only {kind.chips} chip(s)."
+                )
 
+    def default_image(self) -> Image | None:
+        """It has no name yet: `default_images` takes that from the settings of the run."""
+        return None if self.spec.venv else Image()
 
-def cache_steps(vllm: Vllm) -> list[Step]:
-    if not (vllm.model_cache or vllm.compile_cache):
-        return []
-    return [Step(name="caches", kind="setup", script=call("fetch"))]
+    def timeouts(self) -> dict[str, float]:
+        job = len(self.spec.loads) * 30 * MINUTE + (HOUR if self.spec.accuracy else 0)
+        return {"setup_timeout": SETUP_TIMEOUT, "timeout": max(HOUR, job)}
 
+    def metrics(self) -> dict[str, Metric]:
+        metrics = dict(_LOAD_METRICS) if self.spec.loads else {}
+        if any(load.output_tokens == 1 for load in self.spec.loads):
+            del metrics["median_tpot_ms"]  # There is no token after the first.
+        if gate := self.spec.accuracy:
+            metrics[gate.metric] = Metric(better="higher", min=gate.min)
+        return metrics
 
-def steps(test: TestSpec, vllm: Vllm) -> list[Step]:
-    work = [_load_step(vllm, load) for load in vllm.loads]
-    if vllm.accuracy:
-        work.append(_accuracy_step(vllm, vllm.accuracy))
-    shared = {"stall": test.stall, "bound_to_versions": True}
-    work = [step.model_copy(update=shared) for step in work]
-    last = {"cleanup": call("stop"), "reports": (*work[-1].reports, *test.reports)}
-    work[-1] = work[-1].model_copy(update=last)
-    everything = (_devices_step(test, vllm), _server_step(vllm), *work)
-    return [step.model_copy(update={"secrets": test.secrets}) for step in everything]
+    def driver_config(self) -> dict[str, Any]:
+        return {"venv": self.spec.venv, "caches": self._caches()}
+
+    def host_steps(self) -> list[Step]:
+        return [Step(name="caches", kind="setup", script=call("fetch"))] if self._caches() else []
+
+    def steps(self) -> list[Step]:
+        test, vllm = self.test, self.spec
+        work = [_load_step(vllm, load) for load in vllm.loads]
+        if vllm.accuracy:
+            work.append(_accuracy_step(vllm, vllm.accuracy))
+        shared = {"stall": test.stall, "bound_to_versions": True}
+        work = [step.model_copy(update=shared) for step in work]
+        work[-1] = work[-1].model_copy(update={"cleanup": call("stop")})
+        everything = (_devices_step(test, vllm), _server_step(vllm), *work)
+        return [step.model_copy(update={"secrets": test.secrets}) for step in everything]
+
+    def _caches(self) -> dict[str, str]:
+        caches = {"model": self.spec.model_cache, "compile": self.spec.compile_cache}
+        return {kind: location for kind, location in caches.items() if location}
 
 
 def _devices_step(test: TestSpec, vllm: Vllm) -> Step:

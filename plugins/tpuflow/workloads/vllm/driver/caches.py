@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
-from .common import FOLDER, Config, Failure, say
+from tpuflow.workloads.driver.common import FOLDER, Config, Failure, say
 
 _VARIABLES = {
     "model": ("HF_HUB_CACHE",),
@@ -22,8 +23,11 @@ def folders(config: Config) -> dict[str, Path]:
     }
 
 
-def variables(config: Config) -> dict[str, str]:
-    return {name: str(path) for kind, path in folders(config).items() for name in _VARIABLES[kind]}
+def attached(config: Config) -> Config:
+    """Let the job see the caches, and tell it where they are."""
+    paths = {kind: str(folder) for kind, folder in folders(config).items()}
+    variables = {name: path for kind, path in paths.items() for name in _VARIABLES[kind]}
+    return replace(config, env={**variables, **config.env}, mounts=list(paths.values()))
 
 
 def fetch(config: Config) -> None:

@@ -5,20 +5,32 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from pathlib import Path
 
-from .common import FOLDER, Failure, forget, output_folder, recall, remember, say
-from .venues import Container, Host, start
+from tpuflow.workloads.driver.common import (
+    FOLDER,
+    Config,
+    Failure,
+    forget,
+    output_folder,
+    recall,
+    remember,
+    say,
+)
+from tpuflow.workloads.driver.runtimes import runtime_of, start
 
 
-def check(
-    venue: Host | Container, device: str, wanted: int, groups: int, tools: Sequence[str]
-) -> None:
+def check(config: Config, device: str, wanted: str, groups: str, *tools: str) -> None:
     if (workers := int(os.environ["TPUFLOW_WORKERS"])) > 1:
         raise Failure(f"vLLM runs on one host, and this TPU has {workers}.")
     forget("probe.json")
-    probe = ["python3", str(FOLDER / "driver/probe.py"), str(FOLDER / "probe.json"), device]
-    if status := start(venue, [*probe, *tools]).wait():
+    probe = [
+        "python3",
+        str(Path(__file__).absolute().with_name("probe.py")),
+        str(FOLDER / "probe.json"),
+        device,
+    ]
+    if status := start(runtime_of(config), [*probe, *tools]).wait():
         raise Failure(f"The device check ended with status {status}; its error is above.")
     seen = json.loads(recall("probe.json"))
     kinds = Counter(kind for _, kind in seen["devices"])
@@ -28,11 +40,11 @@ def check(
     say(", ".join(f"{name} {version}" for name, version in versions.items()))
 
     chips = sum(platform == "tpu" for platform, _ in seen["devices"])
-    if device == "tpu" and chips < wanted:
+    if device == "tpu" and chips < int(wanted):
         raise Failure(f"Expected {wanted} TPU chip(s), but found {found or 'no device'}.")
     if seen["missing"]:
         raise Failure(
             f"`accuracy` needs {', '.join(seen['missing'])}, which the job's environment lacks. "
             "Install 'lm-eval[api]' in `setup`."
         )
-    remember("share", max(chips // groups, 1))
+    remember("share", max(chips // int(groups), 1))

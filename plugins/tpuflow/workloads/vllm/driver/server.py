@@ -14,8 +14,18 @@ import sys
 import time
 from pathlib import Path
 
-from .common import FOLDER, HOST, Failure, count_after, forget, output_folder, recall, remember, say
-from .venues import Container, Host
+from tpuflow.workloads.driver.common import (
+    FOLDER,
+    Failure,
+    forget,
+    output_folder,
+    recall,
+    remember,
+    say,
+)
+from tpuflow.workloads.driver.runtimes import Container, Host
+
+from .common import HOST, count_after
 
 LOG = FOLDER / "server.log"
 POLL = 0.2
@@ -41,7 +51,7 @@ _CAUSES = (
 )
 
 
-def launch(venue: Host | Container, arguments: list[str]) -> None:
+def launch(runtime: Host | Container, arguments: list[str]) -> None:
     """Start the server, and return once it is healthy."""
     forget("server.status")
     forget("server.copied")
@@ -50,11 +60,11 @@ def launch(venue: Host | Container, arguments: list[str]) -> None:
         listener.bind((HOST, 0))
         port = listener.getsockname()[1]
     remember("port", port)
-    command = venue.command([*arguments, "--host", HOST, "--port", str(port)])
+    command = runtime.command([*arguments, "--host", HOST, "--port", str(port)])
     with LOG.open("wb") as log:
         process = subprocess.Popen(
             ["bash", "-c", '"$@"; echo $? > "$0"', str(FOLDER / "server.status"), *command],
-            env=venue.environment(),
+            env=runtime.environment(),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -1,0 +1,7 @@
+"""From files to metrics."""
+
+from tpuflow.core.metrics import Measurement
+from tpuflow.results.readers.base import READERS, Reader
+from tpuflow.results.readers.outputs import read_outputs
+
+__all__ = ["READERS", "Measurement", "Reader", "read_outputs"]

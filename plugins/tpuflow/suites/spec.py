@@ -1,0 +1,45 @@
+"""A suite, as users write it. Python and YAML have the same fields."""
+
+import re
+from datetime import date
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+from tpuflow.core.errors import BadInput
+from tpuflow.core.model import Model, OneOrMany
+from tpuflow.workloads.spec import TestSpec
+
+SUITE_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}$"
+
+
+def _mail_address(text: str) -> str:
+    """No braces, as Airflow would render them."""
+    if not re.fullmatch(r"[\w.+'=%&-]{1,64}@[\w.-]{1,255}", text):
+        raise BadInput(f"{text!r} is not one e-mail address. Write several as a list.")
+    return text
+
+
+class Suite(Model):
+    """Tests that run together, as one DAG."""
+
+    noun: ClassVar[str] = "file"
+
+    name: str = Field(pattern=SUITE_NAME)
+    """The DAG's id."""
+    description: str | None = None
+    """Shown in Airflow."""
+    schedule: str | None = None
+    """A cron expression, or a preset such as `@daily`. Without one, runs are manual."""
+    timezone: str = "UTC"
+    """Defines the schedule, `TPUFLOW_DATE` and the night that a result belongs to."""
+    start_date: date | None = None
+    """The first night that can be scheduled or backfilled."""
+    tags: Annotated[tuple[str, ...], OneOrMany] = ()
+    """The DAG's tags."""
+    max_tpus: PositiveInt | None = None
+    """How many TPUs all runs of this suite may hold at once."""
+    notify: Annotated[tuple[Annotated[str, AfterValidator(_mail_address)], ...], OneOrMany] = ()
+    """E-mail addresses that get a digest of each run, through Airflow's SMTP connection."""
+    tests: tuple[TestSpec, ...] = Field(min_length=1)
+    """The tests, after `defaults` and `matrix` have been applied."""

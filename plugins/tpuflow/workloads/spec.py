@@ -1,0 +1,251 @@
+"""A test as users write it, and the workload that one of its keys chooses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticKnownError
+
+from tpuflow.core.errors import BadInput
+from tpuflow.core.images import Image
+from tpuflow.core.metrics import Metric
+from tpuflow.core.model import Arguments, Model, OneOrMany, Text, VariableName
+from tpuflow.core.secrets import Secret
+from tpuflow.core.specs import JOB_VARIABLES, LeaseSpec
+from tpuflow.core.steps import Report, Stall, Step
+from tpuflow.registry import Registry
+from tpuflow.results.readers import READERS
+
+TEST_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,149}$"
+
+Spec = TypeVar("Spec")
+
+
+class Workload(ABC, Generic[Spec]):
+    """What a test runs. Its entry point's name is its key in a test."""
+
+    #: The model of what stands under its key. The trigger form can set a field called `model`.
+    spec_type: ClassVar[type[BaseModel] | None] = None
+    #: What messages call it, if not its key.
+    title: ClassVar[str | None] = None
+    #: A field of the spec that is set in place of `image`, to run on the host.
+    instead_of_image: ClassVar[str | None] = None
+    #: A package within `tpuflow.workloads` that adds commands to the driver.
+    driver: ClassVar[str | None] = None
+
+    def __init__(self, test: "TestSpec", spec: Spec) -> None:
+        self.test, self.spec = test, spec
+
+    @abstractmethod
+    def steps(self) -> Sequence[Step]:
+        """What follows the test's `setup`. The last must be of the kind `work`."""
+
+    def host_steps(self) -> Sequence[Step]:
+        """What follows the test's `host_setup`, before any container exists."""
+        return ()
+
+    def check(self) -> None:
+        """Raise `BadInput` if the spec does not go with the rest of the test."""
+
+    def default_image(self) -> Image | None:
+        """For a test that names none. None runs it on the host."""
+        return None
+
+    def metrics(self) -> dict[str, Metric]:
+        """What it always reports. A test's own rules add to these, field by field."""
+        return {}
+
+    def timeouts(self) -> dict[str, float]:
+        """Defaults for the test's `timeout` and `setup_timeout`, in seconds."""
+        return {}
+
+    def driver_config(self) -> dict[str, Any]:
+        """More fields of the driver's `Config`."""
+        return {}
+
+
+WORKLOADS: Registry[Workload[Any]] = Registry("tpuflow.workloads", Workload)
+
+
+def _workload_spec(entry: tuple[str, Any]) -> BaseModel:
+    key, value = entry
+    if key not in WORKLOADS:
+        raise PydanticKnownError("extra_forbidden")
+    if not (spec_type := WORKLOADS.load(key).spec_type):
+        raise BadInput(f"needs the plugin {key!r}, which does not define `spec_type`.")
+    return spec_type.model_validate(value)
+
+
+class _Readable(Model):
+    """A report's format, checked apart from `Report`: a stored one must open without its reader."""
+
+    format: str
+
+    @field_validator("format")
+    @classmethod
+    def _has_a_reader(cls, name: str) -> str:
+        if name not in READERS:
+            raise PydanticKnownError("literal_error", {"expected": _one_of(map(repr, READERS))})
+        READERS.load(name)
+        return name
+
+    @classmethod
+    def check(cls, report: Report) -> Report:
+        cls(format=report.format)
+        return report
+
+
+def _one_of(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}"
+
+
+class TestSpec(LeaseSpec):
+    """One test: a TPU, what to run on it, and what to expect."""
+
+    __test__: ClassVar[bool] = False  # Not one for pytest to collect.
+    noun: ClassVar[str] = "test"
+
+    # Workloads' keys are not declared, so that only those in use are imported.
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_workload_spec)]]
+
+    name: str = Field(pattern=TEST_NAME)
+    """Unique within the suite: letters, digits, `_`, `.` and `-`."""
+    setup: Annotated[tuple[Text, ...], OneOrMany] = ()
+    """Bash to run on every new TPU, before the job. A list is run as one script."""
+    run: Annotated[tuple[Text, ...], OneOrMany] = ()
+    """The job, in bash with `errexit` and `pipefail`."""
+    image: Image | None = None
+    """Run `setup` and the job in this container image."""
+    docker_args: Arguments = ()
+    """More arguments for `docker run`."""
+    host_setup: Annotated[tuple[Text, ...], OneOrMany] = ()
+    """Bash to run first, outside any container: to mount a disk, for example."""
+    files: Annotated[tuple[Path, ...], OneOrMany] = ()
+    """Files and folders to copy into each worker's working folder."""
+    env: dict[VariableName, Text] = {}
+    """Environment variables, passed as typed."""
+    secrets: dict[VariableName, Secret] = {}
+    """Environment variables whose values are looked up at launch and masked in what comes back."""
+    workers: Annotated[tuple[NonNegativeInt, ...], OneOrMany, Field(min_length=1)] | None = None
+    """Run on these workers only. Default: all."""
+    stall: Stall | None = None
+    """Stop a job that shows no progress."""
+    diagnostics: bool = False
+    """Collect Python stack traces: on a crash, periodically, and before a timeout or stall.
+    With an image or `vllm`, only on a crash, and into the log."""
+    metrics: dict[str, Metric] = {}
+    """Metrics that the job must report, by name."""
+    reports: Annotated[
+        tuple[Annotated[Report, AfterValidator(_Readable.check)], ...], OneOrMany
+    ] = ()
+    """Result files of other tools to read, beside `metrics.jsonl`."""
+    quarantined: bool = False
+    """Run and show the test, but do not let it fail the run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_keys(cls, fields: Any) -> Any:
+        """pydantic does not tell the validator of an undeclared field which key it is for."""
+        if not isinstance(fields, Mapping):
+            return fields
+        return {
+            key: value if key in _DECLARED else (key, value)
+            for key, value in fields.items()
+            if key in _DECLARED or value is not None or key not in WORKLOADS
+        }
+
+    @field_validator("env", "secrets")
+    @classmethod
+    def _not_ours(cls, variables: dict[str, object]) -> dict[str, object]:
+        if taken := sorted(JOB_VARIABLES.intersection(variables)):
+            raise BadInput(f"{taken[0]} is set by tpuflow.")
+        return variables
+
+    @model_validator(mode="after")
+    def _one_value_each(self) -> Self:
+        if twice := sorted(self.env.keys() & self.secrets.keys()):
+            raise BadInput(f"has {twice[0]} in both `env` and `secrets`.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        chosen = [*(["run"] if self.run else []), *(self.model_extra or ())]
+        if len(chosen) > 1:
+            raise BadInput(f"has both `{chosen[0]}` and `{chosen[1]}`. Keep one.")
+        if not (self.model_extra or "".join(self.run).strip()):
+            keys = _one_of(f"`{key}`" for key in WORKLOADS if is_workload(key))
+            raise BadInput(f"needs {keys}: a test that runs nothing cannot pass.")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_its_workload(self) -> Self:
+        workload = self.workload
+        rival = workload.instead_of_image
+        if self.image and rival and getattr(workload.spec, rival):
+            raise BadInput(f"has both `image` and `{self.workload_key}.{rival}`. Keep one.")
+        if self.image and not (self.image.name or workload.default_image()):
+            raise BadInput("`image` needs a `name`: only vLLM tests have a default one.")
+        if self.docker_args and not self.container:
+            raise BadInput("has `docker_args`, but no `image` to run.")
+        workload.check()
+        return self
+
+    @model_validator(mode="after")
+    def _workers_exist(self) -> Self:
+        for tpu in self.tpu:
+            count = tpu.known_type.workers * tpu.slices if tpu.known_type else None
+            if count and self.workers and max(self.workers) >= count:
+                raise BadInput(
+                    f"`workers` names worker {max(self.workers)}, "
+                    f"but {tpu.accelerator} has workers 0 to {count - 1}."
+                )
+        return self
+
+    @property
+    def workload_key(self) -> str:
+        return next(iter(self.model_extra or ()), "run")
+
+    @property
+    def workload(self) -> Workload[Any]:
+        return WORKLOADS.load(self.workload_key)(self, getattr(self, self.workload_key))
+
+    @property
+    def container(self) -> Image | None:
+        """The image to resolve before the test runs, if it runs in one."""
+        if self.image and self.image.name:
+            return self.image
+        default = self.workload.default_image()
+        if not (default and self.image):
+            return default
+        given = {name: value for name, value in self.image if value is not None}
+        other_build = {"tag": None, "digest": None} if given.keys() & {"tag", "digest"} else {}
+        return default.model_copy(update=other_build | given)
+
+    if not TYPE_CHECKING:  # Type checkers would take any name for a field.
+
+        def __getattr__(self, name):
+            """The key of a workload that the test does not use reads as None."""
+            if name.startswith("_") or not is_workload(name):
+                return super().__getattr__(name)
+            return self.model_extra.get(name)
+
+
+_DECLARED = frozenset(TestSpec.model_fields)
+
+
+def is_workload(key: object) -> bool:
+    """Whether this key of a written test chooses its workload."""
+    return key == "run" or (key not in _DECLARED and key != "matrix" and key in WORKLOADS)

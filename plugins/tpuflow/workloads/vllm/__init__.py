@@ -1,0 +1,1 @@
+"""Benchmarking vLLM: its fields, steps, default image, driver and readers."""

@@ -1,0 +1,1 @@
+"""Adds vLLM's commands to `workloads.driver`, and runs on the workers under the same rules."""
