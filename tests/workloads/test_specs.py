@@ -4,6 +4,7 @@ from pydantic import ValidationError
 from tpuflow.workloads.spec import TestSpec
 
 TPU = {"accelerator": "v6e-4", "zones": "us-east5-b"}
+TPU7X = {"accelerator": "tpu7x-8", "zones": "us-central1-c"}
 VLLM = {"model": "m"}
 
 
@@ -43,6 +44,7 @@ def spec(tpu=(), **fields):
         ({"vllm": VLLM, "tpu": {"accelerator": "v6e-16"}}, "one host, and this v6e-16 has 4"),
         ({"vllm": VLLM, "tpu": {"slices": 2}}, "one host"),
         ({"vllm": {**VLLM, "tensor_parallel": 8}}, "only 4 chip"),
+        ({"vllm": {**VLLM, "tensor_parallel": 16}, "tpu": TPU7X}, "4 chip.*with 8 devices"),
         ({"vllm": {**VLLM, "venv": "v"}, "image": "a"}, "Keep one"),
         ({"vllm": {**VLLM, "loads": []}}, "measures nothing"),
         ({"vllm": {**VLLM, "loads": [{}, {"warmups": 1}]}}, "two loads are called"),

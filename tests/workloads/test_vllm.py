@@ -6,6 +6,7 @@ import pytest
 
 MODEL = "Qwen/Qwen3-0.6B"
 LOADS = [{"prompts": 3, "output_tokens": 4}, {"prompts": 2, "output_tokens": 6, "concurrency": 1}]
+TPU7X = {"accelerator": "tpu7x-8", "zones": "us-central1-c"}
 FIRST, SECOND = "load-in1024-out4-n3", "load-in1024-out6-n2-c1"
 
 
@@ -135,6 +136,18 @@ def test_tensor_parallelism_gets_the_chips_that_other_kinds_leave(worker, bench,
     bench(True, vllm={"server_args": server_args, "loads": LOADS[0]})
     argv = worker.stand_ins.calls("vllm")[0]["argv"]
     assert argv[argv.index("--tensor-parallel-size") + 1] == size
+
+
+@pytest.mark.parametrize("vllm", [{}, {"tensor_parallel": 8}])
+def test_tensor_parallelism_spans_both_devices_of_each_tpu7x_chip(worker, bench, vllm):
+    bench(True, tpu=TPU7X, env={"CHIPS": 8}, vllm={**vllm, "loads": LOADS[0]})
+    argv = worker.stand_ins.calls("vllm")[0]["argv"]
+    assert argv[argv.index("--tensor-parallel-size") + 1] == "8"
+
+
+def test_a_tpu7x_that_shows_one_device_for_each_chip_is_an_environment_error(bench):
+    ran = bench(True, tpu=TPU7X, env={"CHIPS": 4})
+    assert ran["devices"].last_line.startswith("Expected 8 TPU device(s), but found 4 x")
 
 
 def test_more_parallelism_than_chips_is_an_environment_error(bench):

@@ -132,7 +132,7 @@ class Vllm(Model):
     accuracy: Accuracy | None = None
     """Fail unless the model also answers well enough."""
     tensor_parallel: PositiveInt | None = None
-    """How many chips to spread the model over. Default: all."""
+    """How many devices to spread the model over. A TPU7x chip is two. Default: all."""
     server_args: Annotated[Arguments, _without(_ADDRESS)] = ()
     """More arguments for the server, such as `--max-model-len 2048`."""
     client_args: _ClientArguments = ()

@@ -1,4 +1,4 @@
-"""A vLLM benchmark: check the chips, start one server, and put each load on it."""
+"""A vLLM benchmark: check the devices, start one server, and put each load on it."""
 
 import shlex
 from typing import Any
@@ -42,10 +42,11 @@ class VllmBenchmark(Workload[Vllm]):
                     f"`vllm` runs on one host, and this {tpu.accelerator} has {hosts}. "
                     "Choose one slice of a type such as v6e-1, v6e-4 or v6e-8."
                 )
-            if kind and (self.spec.tensor_parallel or 0) > kind.chips:
+            if kind and (self.spec.tensor_parallel or 0) > kind.devices:
+                devices = f", with {kind.devices} devices" if kind.devices != kind.chips else ""
                 raise BadInput(
                     f"`vllm.tensor_parallel` is {self.spec.tensor_parallel}, "
-                    f"but {kind.name} has only {kind.chips} chip(s)."
+                    f"but {kind.name} has only {kind.chips} chip(s){devices}."
                 )
 
     def default_image(self) -> Image | None:
@@ -88,11 +89,13 @@ class VllmBenchmark(Workload[Vllm]):
 
 def _devices_step(test: TestSpec, vllm: Vllm) -> Step:
     # The steps serve every place of the test, so they ask only for what the smallest has.
-    chips = min(tpu.known_type.chips if tpu.known_type else 1 for tpu in test.tpu)
+    kinds = [tpu.known_type for tpu in test.tpu]
+    devices = min(kind.devices if kind else 1 for kind in kinds)
+    unit = "device" if any(kind and kind.devices != kind.chips for kind in kinds) else "chip"
     groups = _tensor_groups(vllm)
-    wanted = max(chips, (vllm.tensor_parallel or 1) * groups)
+    wanted = max(devices, (vllm.tensor_parallel or 1) * groups)
     tools = ["lm_eval"] if vllm.accuracy else []
-    script = call("check", vllm.device, str(wanted), str(groups), *tools)
+    script = call("check", vllm.device, str(wanted), unit, str(groups), *tools)
     return Step(name="devices", kind="setup", script=script, needs_chips=True)
 
 
@@ -111,7 +114,7 @@ def _server_step(vllm: Vllm) -> Step:
 
 
 def _tensor_groups(vllm: Vllm) -> int:
-    """Data and pipeline parallelism split the chips into groups, each with its own tensors."""
+    """Data and pipeline parallelism split the devices into groups, each with its own tensors."""
     data = count_after(vllm.server_args, "--data-parallel-size", "-dp")
     pipeline = count_after(vllm.server_args, "--pipeline-parallel-size", "-pp")
     return (data or 1) * (pipeline or 1)

@@ -33,7 +33,7 @@ def devices() -> list[tuple[str, str]]:
     if importlib.util.find_spec("jax"):
         found = importlib.import_module("jax").local_devices()
         return [(device.platform, device.device_kind) for device in found]
-    # Some builds of vLLM drive the chips without JAX.
+    # Some builds of vLLM drive the chips without JAX. A TPU7x chip has a file for each device.
     files = [*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("*")]
     return [("tpu", "TPU device file") for file in files if re.search(r"\d$", file.name)]
 
