@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import docker
 from .common import FOLDER, Config, Failure, forget, output_folder, recall, remember
+from .install import ensure_docker
 
 #: Notes its process id and becomes the command, which `docker exec` gives a process group.
 _NOTE_PID = 'echo $$ > "$0"; exec "$@"'
@@ -44,6 +45,7 @@ class Container:
         self.config, self.image = config, image
 
     def create(self) -> None:
+        ensure_docker()
         docker.provide(self.image, self.config)
         name = f"tpuflow-{os.environ['TPUFLOW_RUN_ID']}-{os.environ['TPUFLOW_WORKER']}"
         docker.attempt("rm", "--force", name)  # Left from before a reboot.
