@@ -5,28 +5,53 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 DAG = ast.parse((Path(__file__).parents[2] / "dags/jax_nightly.py").read_text())
 (SETUP,) = [node.value.value for node in DAG.body if isinstance(node, ast.Assign)]
-STOCK_PYTHON = """#!/bin/sh
-[ "$1" = -c ] && exit 1
-mkdir -p tools/bin
-printf '#!/bin/sh\\necho "uv $*"\\n' >tools/bin/uv
-chmod +x tools/bin/uv
+UV = """mkdir -p "$1"
+printf '#!/bin/sh\\necho "uv $*"\\n' >"$1/uv"
+chmod +x "$1/uv"
+"""
+# As on Ubuntu 24.04, this pip refuses to change the system's Python.
+WITH_PIP = f"""case "$*" in
+    *--version) exit 0 ;;
+    *"--target tools"*) set -- tools/bin ;;
+    *) exit 1 ;;
+esac
+{UV}"""
+INSTALLER = f"""cat <<'END'
+set -- "$UV_UNMANAGED_INSTALL"
+{UV}END
 """
 
 
 def set_up(folder, programs):
     env = {"PATH": f"{programs}:/usr/bin:/bin", "JAX_PLATFORMS": "cpu", "PIP_NO_INDEX": "1"}
-    return subprocess.check_output(["bash", "-ec", SETUP], cwd=folder, env=env, text=True)
+    command = ["bash", "-eo", "pipefail", "-c", SETUP]
+    return subprocess.check_output(command, cwd=folder, env=env, text=True)
 
 
-def test_a_stock_worker_gets_jax_on_a_current_python(tmp_path):
-    (tmp_path / "python3").write_text(STOCK_PYTHON)
-    (tmp_path / "python3").chmod(0o755)
-    assert set_up(tmp_path, tmp_path).splitlines() == [
+def stock_worker(folder, **programs):
+    for name, script in programs.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("python3", "curl"), [(WITH_PIP, "exit 1"), ("exit 1", INSTALLER)], ids=["pip", "no pip"]
+)
+def test_a_stock_worker_gets_jax_on_a_current_python(tmp_path, python3, curl):
+    assert set_up(tmp_path, stock_worker(tmp_path, python3=python3, curl=curl)).splitlines() == [
         "uv venv --clear --python 3.13 env",
         "uv pip install --python env jax[tpu]",
     ]
+
+
+def test_a_download_that_fails_ends_the_setup(tmp_path):
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 7"):
+        set_up(tmp_path, stock_worker(tmp_path, python3="exit 1", curl="exit 7"))
 
 
 def test_a_worker_that_has_a_current_python_with_jax_installs_nothing(tmp_path):
