@@ -8,13 +8,15 @@ SERVE = {
 }
 SMALL = {"name": "small", "model": "Qwen/Qwen3-0.6B", "accelerator": "v6e-1"}
 LLAMA = {"name": "llama", "model": "meta-llama/Llama-3.1-8B-Instruct", "accelerator": "v6e-4"}
+LARGE = {"name": "large", "model": "Qwen/Qwen3-32B"}
+TPU7X = {"tpu": {"accelerator": "tpu7x-8", "zones": "us-central1-c", "tier": "flex-start"}}
 GATED = {"secrets": {"HF_TOKEN": "variable:hf_token"}}
 
 dag = TpuSuite(
     name="vllm_nightly",
     description=__doc__,
     schedule="0 10 * * *",
-    max_tpus=2,
+    max_tpus=3,
     defaults={"tpu": {"zones": "us-east5-b", "tier": "spot"}},
-    tests=[{"name": "serve", "vllm": SERVE, "matrix": [SMALL, LLAMA | GATED]}],
+    tests=[{"name": "serve", "vllm": SERVE, "matrix": [SMALL, LLAMA | GATED, LARGE | TPU7X]}],
 )

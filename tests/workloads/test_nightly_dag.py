@@ -16,6 +16,8 @@ from tpuflow.local.client import DagRun, wait_until
 
 pytestmark = [in_airflow, pytest.mark.airflow, pytest.mark.timeout(900)]
 
+# The stand-in for JAX shows as many devices as the largest entry has.
+OVERLAY = {"vllm": {"loads": {"prompts": 2}}, "env": {"CHIPS": 8}}
 SCHEDULED = """
 # An Airflow DAG with one scheduled run, for a night that has no image.
 from tpuflow import TpuSuite
@@ -48,7 +50,7 @@ def nightly(tmp_path_factory):
             "TPUFLOW_POLL_INTERVAL": "0.5",
             "TPUFLOW_VLLM_IMAGE": f"{registry.host}/vllm",
             "TPUFLOW_IMAGE_WAIT": "40s",
-            "TPUFLOW_TEST_OVERLAY": json.dumps({"vllm": {"loads": {"prompts": 2}}}),
+            "TPUFLOW_TEST_OVERLAY": json.dumps(OVERLAY),
             "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "True",
         }
         with LocalAirflow(root / "airflow", dags, env) as airflow:
@@ -76,6 +78,13 @@ def test_a_backfill_tests_the_build_of_its_own_date(nightly):
     assert (result["outcome"], result["night"], result["stale"]) == ("passed", "2025-05-01", False)
     assert result["versions"]["image_digest"] == nightly.digests[1]
     assert result["metrics"]["total_output_tokens"] == 256
+
+
+def test_the_tpu7x_entry_runs_on_flex_start(nightly):
+    run = finished(nightly, "vllm_nightly", "backfill__2025-05-01")
+    result = run.xcom("serve-large.report", "result")
+    expected = {"outcome": "passed", "accelerator": "tpu7x-8", "tier": "flex-start"}
+    assert expected.items() <= result.items()
 
 
 def test_a_missing_token_is_reported_before_a_tpu_is_asked_for(nightly):
