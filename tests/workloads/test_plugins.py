@@ -163,6 +163,26 @@ def test_a_broken_plugin_troubles_nobody_else(load):
     assert ("count" in fields, "crash" in fields) == (True, False)
 
 
+def test_a_stored_test_keeps_its_workload_and_ignores_fields_of_later_releases(load):
+    for test in load("vllm: {model: m, loads: {rate: 2}}", "count: {up_to: 1}"):
+        stored = test.model_dump(mode="json", exclude_unset=True)
+        for fields in (stored, stored["tpu"][0], stored[test.workload_key]):
+            fields["later"] = 1
+        assert type(test).from_stored(stored) == test
+
+
+@pytest.mark.parametrize("plugin", ["crash", "gone"])
+def test_a_stored_test_opens_without_its_plugins_but_cannot_start(load, plugin):
+    """Its running tasks need only the journal, and must stay in the DAG to give the TPU back."""
+    (test,) = load("count: {up_to: 1}")
+    stored = test.model_dump(mode="json", exclude_unset=True)
+    stored |= {plugin: stored.pop("count"), "reports": [{"format": plugin, "path": "r"}]}
+    opened = type(test).from_stored(stored)
+    assert opened.name == test.name
+    with pytest.raises(BadInput, match="cannot be loaded"):
+        build_job(opened, None)
+
+
 def test_a_name_that_two_packages_claim_is_refused(install, load):
     install("rival", MODULE, {"count": "CountWorkload"})
     with pytest.raises(BadInput, match="both counting:CountWorkload and rival:CountWorkload"):

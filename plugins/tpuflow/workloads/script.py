@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tpuflow.core.durations import MINUTE
+from tpuflow.core.errors import BadInput
 from tpuflow.core.images import ResolvedImage
 from tpuflow.core.steps import Report, Step
 from tpuflow.workloads.driver.common import PASSWORD
@@ -18,6 +19,8 @@ class Script(Workload[tuple[str, ...]]):
     """The workload of `run`."""
 
     def steps(self) -> list[Step]:
+        if not self.spec:  # Only a stored test can be so, and an empty script would pass.
+            raise BadInput(f"The workload of the test {self.test.name!r} cannot be loaded.")
         return [work_step(self.test, "run", "\n".join(self.spec))]
 
 

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeVar
 
@@ -11,16 +13,20 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     NonNegativeInt,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_core import PydanticKnownError
+from pydantic_core import InitErrorDetails
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.images import Image
 from tpuflow.core.metrics import Metric
-from tpuflow.core.model import Arguments, Model, OneOrMany, Text, VariableName
+from tpuflow.core.model import Arguments, OneOrMany, Text, VariableName, is_stored
 from tpuflow.core.secrets import Secret
 from tpuflow.core.specs import JOB_VARIABLES, LeaseSpec
 from tpuflow.core.steps import Report, Stall, Step
@@ -78,32 +84,53 @@ class Workload(ABC, Generic[Spec]):
 WORKLOADS: Registry[Workload[Any]] = Registry("tpuflow.workloads", Workload)
 
 
-def _workload_spec(entry: tuple[str, Any]) -> BaseModel:
-    key, value = entry
-    if key not in WORKLOADS:
-        raise PydanticKnownError("extra_forbidden")
-    if not (spec_type := WORKLOADS.load(key).spec_type):
+def _workload_specs(written: Mapping[str, Any], info: ValidationInfo) -> dict[str, BaseModel]:
+    """Of a stored test, only the workloads that can be loaded: its tasks run on without them."""
+    specs = {}
+    for key, value in written.items():
+        if not (key in WORKLOADS or is_stored(info)):
+            raise _refusal(key, "extra_forbidden")
+        if value is None:
+            continue
+        if is_stored(info):
+            with suppress(BadInput):
+                model = _spec_type(key)
+                specs[key] = model.model_validate(value, extra="ignore", context=info.context)
+        else:
+            specs |= _parser(key).validate_python({key: value})
+    return specs
+
+
+def _spec_type(key: str) -> type[BaseModel]:
+    if not (model := WORKLOADS.load(key).spec_type):
         raise BadInput(f"needs the plugin {key!r}, which does not define `spec_type`.")
-    return spec_type.model_validate(value)
+    return model
 
 
-class _Readable(Model):
-    """A report's format, checked apart from `Report`: a stored one must open without its reader."""
+@cache
+def _parser(key: str) -> TypeAdapter[dict[str, BaseModel]]:
+    """Validates `{key: value}`, so that the place of every error starts with the key."""
+    parse = BeforeValidator(lambda value: _spec_type(key).model_validate(value))
+    return TypeAdapter(dict[str, Annotated[Any, parse]])
 
-    format: str
 
-    @field_validator("format")
-    @classmethod
-    def _has_a_reader(cls, name: str) -> str:
-        if name not in READERS:
-            raise PydanticKnownError("literal_error", {"expected": _one_of(map(repr, READERS))})
-        READERS.load(name)
-        return name
-
-    @classmethod
-    def check(cls, report: Report) -> Report:
-        cls(format=report.format)
+def _readable(report: Report, info: ValidationInfo) -> Report:
+    if is_stored(info):
         return report
+    if report.format not in READERS:
+        expected = _one_of(map(repr, READERS))
+        raise _refusal("format", "literal_error", report.format, expected=expected)
+    try:
+        READERS.load(report.format)
+    except BadInput as error:
+        raise _refusal("format", "value_error", error=error) from error
+    return report
+
+
+def _refusal(field: str, kind: str, given: object = None, **context: Any) -> ValidationError:
+    """An error that pydantic adds to those of the model, under this field's name."""
+    details = InitErrorDetails(type=kind, loc=(field,), input=given, ctx=context)
+    return ValidationError.from_exception_data("TestSpec", [details])
 
 
 def _one_of(names: Iterable[str]) -> str:
@@ -119,7 +146,6 @@ class TestSpec(LeaseSpec):
 
     # Workloads' keys are not declared, so that only those in use are imported.
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_workload_spec)]]
 
     name: str = Field(pattern=TEST_NAME)
     """Unique within the suite: letters, digits, `_`, `.` and `-`."""
@@ -148,24 +174,24 @@ class TestSpec(LeaseSpec):
     With an image or `vllm`, only on a crash, and into the log."""
     metrics: dict[str, Metric] = {}
     """Metrics that the job must report, by name."""
-    reports: Annotated[
-        tuple[Annotated[Report, AfterValidator(_Readable.check)], ...], OneOrMany
-    ] = ()
+    reports: Annotated[tuple[Annotated[Report, AfterValidator(_readable)], ...], OneOrMany] = ()
     """Result files of other tools to read, beside `metrics.jsonl`."""
     quarantined: bool = False
     """Run and show the test, but do not let it fail the run."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _with_keys(cls, fields: Any) -> Any:
-        """pydantic does not tell the validator of an undeclared field which key it is for."""
+    def _with_workload(
+        cls, fields: Any, build: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
         if not isinstance(fields, Mapping):
-            return fields
-        return {
-            key: value if key in _DECLARED else (key, value)
-            for key, value in fields.items()
-            if key in _DECLARED or value is not None or key not in WORKLOADS
-        }
+            return build(fields)
+        specs = _workload_specs({k: v for k, v in fields.items() if k not in _DECLARED}, info)
+        test = build({k: v for k, v in fields.items() if k in _DECLARED})
+        # Set afterwards, as reading a stored model drops all that is not declared.
+        object.__setattr__(test, "__pydantic_extra__", specs)
+        test.model_fields_set.update(specs)
+        return test
 
     @field_validator("env", "secrets")
     @classmethod
@@ -181,7 +207,9 @@ class TestSpec(LeaseSpec):
         return self
 
     @model_validator(mode="after")
-    def _has_work(self) -> Self:
+    def _has_work(self, info: ValidationInfo) -> Self:
+        if is_stored(info):
+            return self
         chosen = [*(["run"] if self.run else []), *(self.model_extra or ())]
         if len(chosen) > 1:
             raise BadInput(f"has both `{chosen[0]}` and `{chosen[1]}`. Keep one.")
@@ -191,7 +219,9 @@ class TestSpec(LeaseSpec):
         return self
 
     @model_validator(mode="after")
-    def _fits_its_workload(self) -> Self:
+    def _fits_its_workload(self, info: ValidationInfo) -> Self:
+        if is_stored(info):
+            return self
         workload = self.workload
         rival = workload.instead_of_image
         if self.image and rival and getattr(workload.spec, rival):
