@@ -21,8 +21,8 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result
 from tpuflow.core.validation import first_error
 from tpuflow.results.files import JSON_SUFFIXES, MAX_TEXT, as_text, json_objects, read_text
+from tpuflow.results.readers.csv_reader import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.results.recording import judge_against_history
-from tpuflow.results.sheets import DateOrder, Decimal, Sheet, oldest_first, read_sheet
 from tpuflow.results.spool import PendingResult
 from tpuflow.store.database import Store
 from tpuflow.store.keys import run_id
