@@ -37,7 +37,12 @@ class Login:
     profile_key: LeaseKey
 
     def is_in(self, tpu: TpuStatus) -> bool:
-        return has_key(tpu.metadata.get("ssh-keys", ""), self.key.public)
+        return all(self.presence(tpu))
+
+    def presence(self, tpu: TpuStatus) -> list[bool]:
+        """An edit that was cut short leaves the key on only some of a slice's VMs."""
+        everywhere = (tpu.metadata, *tpu.other_metadata)
+        return [has_key(each.get("ssh-keys", ""), self.key.public) for each in everywhere]
 
 
 class SshAccess:
@@ -66,7 +71,7 @@ class SshAccess:
         return (hold.user, login.profile_key) if hold.user else (login.user, login.key)
 
     def is_on(self, tpu: TpuStatus) -> bool:
-        return self.login is not None and self.login.is_in(tpu)
+        return self.login is not None and any(self.login.presence(tpu))
 
     async def observe(
         self, hold: Hold, tpu: TpuStatus, views: Sequence[WorkerView]
@@ -84,7 +89,8 @@ class SshAccess:
         may_switch = self.login and tpu.uid and not hold.ever_connected
         if may_switch and await self._uses_os_login(project, tpu, refused or bool(self._given)):
             return AccessStatus(False, on_tpu, True, NOT_IN_PROFILE)
-        return AccessStatus(on_tpu, on_tpu, False, "" if on_tpu else NOT_IN_METADATA)
+        granted = not (tpu.uid and self.login) or self.login.is_in(tpu)
+        return AccessStatus(granted, on_tpu, False, "" if granted else NOT_IN_METADATA)
 
     async def _uses_os_login(self, project: str, tpu: TpuStatus, ask_project: bool) -> bool:
         setting = self._services.settings.os_login

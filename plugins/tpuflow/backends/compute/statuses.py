@@ -41,6 +41,7 @@ def status_of(parts: Parts) -> TpuStatus:
         workers=tuple(_worker(*ranked) for ranked in enumerate(parts.instances)),
         maintenance=max(vm.get("lastStartTimestamp", "") for vm in parts.instances),
         metadata=metadata_of(parts.instances[0]),
+        other_metadata=tuple(map(metadata_of, parts.instances[1:])),
     )
 
 
