@@ -57,8 +57,8 @@ class SimulatedCloud:
         self.workers, self.uids = history.scenario.workers, itertools.count(1)
         #: By backend, zone and name; and templates and policies by path.
         self.tpus, self.parts = {}, {}
-        self.outages = {"reads": (0, None), "writes": (0, None)}
-        self.shortages = {}
+        #: Until when, and of what kind: by backend and "reads" or "writes", and by zone.
+        self.outages, self.shortages = {}, {}
         self.stale_until, self.stale, self.stale_parts = 0, {}, []
         #: What happens to the next call of each kind.
         self.traps = {}
@@ -115,21 +115,21 @@ class SimulatedCloud:
         return {address: tpu.shown() for address, tpu in self.tpus.items()}
 
     def listed(self, backend, zone):
-        self.admit("reads")
+        self.admit(backend, "reads")
         shown = self.stale if self.clock.now() < self.stale_until else self._shown()
         return [pair for key, pair in shown.items() if key[0] == backend and zone in ("-", key[1])]
 
     def listed_parts(self):
-        self.admit("reads")
+        self.admit("compute", "reads")
         return self.stale_parts if self.clock.now() < self.stale_until else self.parts.values()
 
-    def admit(self, kind):
-        until, name = self.outages[kind]
+    def admit(self, backend, kind):
+        until, name = self.outages.get((backend, kind), (0, None))
         if self.clock.now() < until:
             raise error(*ERRORS[name])
 
-    async def write(self, kind, effect):
-        self.admit("writes")
+    async def write(self, backend, kind, effect):
+        self.admit(backend, "writes")
         trap = self.traps.pop(kind, None)
         with self.history.controller.call():
             if trap == "late":

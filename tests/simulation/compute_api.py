@@ -28,13 +28,15 @@ class SimulatedCompute(Compute):
         if verb == "GET" and scope == "aggregated":
             return {"items": self._list(rest[0], "-")}
         if verb == "GET":
-            self.cloud.admit("reads")
+            self.cloud.admit("compute", "reads")
             return self._get(path, query, *rest)
         if verb == "DELETE":
-            return await self.cloud.write("delete", partial(self._delete, path, *rest))
+            return await self.cloud.write("compute", "delete", partial(self._delete, path, *rest))
         if path.endswith("/setMetadata"):
-            return await self.cloud.write("update", partial(self._set_keys, body, *rest[:3:2]))
-        return await self.cloud.write("create", partial(self.insert, path, body))
+            return await self.cloud.write(
+                "compute", "update", partial(self._set_keys, body, *rest[:3:2])
+            )
+        return await self.cloud.write("compute", "create", partial(self.insert, path, body))
 
     def _list(self, collection, zone):
         if collection == "instances":

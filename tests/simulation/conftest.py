@@ -10,8 +10,8 @@ def begun():
     """Return a function that begins a history."""
     made = []
 
-    def begin(**scenario):
-        made.append(history := History(Scenario(**scenario)))
+    def begin(kind=History, **scenario):
+        made.append(history := kind(Scenario(**scenario)))
         return history
 
     yield begin

@@ -3,13 +3,14 @@
 import asyncio
 import math
 from contextlib import suppress
+from itertools import product
 
 from tests.simulation.clock import Clock
 from tests.simulation.cloud import LATE_SECONDS, SimulatedCloud
 from tests.simulation.controller import NEVER, TEARDOWN, Controller, Death
 from tests.simulation.edges import Edges
 from tests.simulation.referee import THEIR_KEY, Broken, Referee
-from tests.simulation.scenario import BORROWED, KEY, OWNER, PROJECT, ZONES
+from tests.simulation.scenario import BACKENDS, BORROWED, KEY, OWNER, PROJECT, ZONES
 from tpuflow.core.durations import DAY, HOUR
 from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
@@ -152,10 +153,13 @@ class History:
             for machine in tpu.machines if everyone else tpu.machines[-1:]:
                 machine.silent_until = self.clock.now() + seconds
 
-    def drop_our_key(self):
+    def drop_our_key(self, everywhere=True):
+        """Only a slice's VMs each have their own keys."""
         if tpu := self._powered():
             self.referee.delay += 150
-            tpu.change(keys=[without_key(keys, KEY.public) for keys in tpu.keys])
+            spared = 0 if everywhere or tpu.backend == "tpu_api" else len(tpu.keys) - 1
+            dropped = [without_key(keys, KEY.public) for keys in tpu.keys[spared:]]
+            tpu.change(keys=[*tpu.keys[:spared], *dropped])
 
     def list_only_some_workers(self, seconds):
         if tpu := self._powered():
@@ -167,10 +171,10 @@ class History:
         self.referee.delay += 0 if kind == "quota_for_one" else max(seconds, 400)
         self.cloud.shortages[zone] = (self.clock.now() + seconds, kind)
 
-    def outage(self, calls, error, seconds):
+    def outage(self, calls, error, seconds, backends=BACKENDS):
         self.referee.delay += math.inf if error == "403" and "writes" in calls else seconds
-        for kind in calls:
-            self.cloud.outages[kind] = (self.clock.now() + seconds, error)
+        for key in product(backends, calls):
+            self.cloud.outages[key] = (self.clock.now() + seconds, error)
 
     def stale_listings(self, seconds):
         self.referee.delay += min(seconds, 600) / 3
@@ -198,7 +202,7 @@ class History:
 
     def stop_the_tpu(self, seconds):
         """Only a plain node or VM can be stopped."""
-        if (tpu := self._powered()) and not tpu.queued:
+        if (tpu := self._powered()) and not tpu.queued and tpu is not self.borrowed:
             self.referee.losses += 1
             self.referee.delay += seconds
             tpu.stop(seconds)

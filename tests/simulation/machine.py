@@ -12,7 +12,7 @@ from tests.simulation.commands import SESSIONS, CommandHistory
 from tests.simulation.controller import TASKS
 from tests.simulation.errors import ERRORS
 from tests.simulation.history import History
-from tests.simulation.scenario import FATES, PLACES, TIERS, ZONES, Scenario
+from tests.simulation.scenario import BACKENDS, FATES, PLACES, TIERS, ZONES, Scenario
 from tests.simulation.tpus import SHAPES
 from tests.simulation.watch import WatchHistory
 from tpuflow.core.durations import HOUR, MINUTE
@@ -29,6 +29,7 @@ SHORTAGES = (
     "quota_for_one",
     "denied",
 )
+CALLS = [("reads",), ("writes",), ("reads", "writes")]
 TRAPS = [
     *product(["create"], ["lost_reply", "late", "conflict"]),
     *product(["delete", "update", "launch"], ["lost_reply"]),
@@ -48,12 +49,12 @@ ON_THE_TPU = {
     "break_a_link": (1, [(0,), (45,)]),
     "reboot_a_worker": (1, [(30,), (5 * MINUTE,)]),
     "silence": (2, [*product(SPELLS, BOTH)]),
-    "drop_our_key": (1, [()]),
+    "drop_our_key": (1, [*product(BOTH)]),
     "list_only_some_workers": (1, [*product(SPELLS)]),
 }
 IN_THE_API = {
     "shortage": (3, [*product(ZONES, SHORTAGES, SPELLS)]),
-    "outage": (4, [*product([("reads",), ("writes",), ("reads", "writes")], ERRORS, SPELLS)]),
+    "outage": (4, [*product(CALLS, ERRORS, SPELLS, (BACKENDS, BACKENDS, *zip(BACKENDS)))]),
     "stale_listings": (1, [*product(SPELLS)]),
     "trap": (4, TRAPS),
 }
@@ -71,6 +72,7 @@ BY_OTHERS = {
     "lose_the_tasks": (2, [()]),
     "lose_the_journal": (1, [()]),
     "sweep": (3, [()]),
+    "stop_the_tpu": (1, [*product(SPELLS)]),
     "squat": (1, [*product(ZONES, BOTH)]),
     "rival": (2, [*product(SPELLS)]),
 }
@@ -82,7 +84,7 @@ BY_PEOPLE = {
 }
 #: Watches and commands have one place.
 SINGLE_PLACES = ("queued", "plain_nodes", "compute", "compute")
-EVENTS = ("called", "ready", "step_launched", "step_failing", "abandoned", "ended")
+EVENTS = ("called", "part_made", "ready", "step_launched", "step_failing", "abandoned", "ended")
 #: So many of the controller's steps, or its next event of a kind; then so many seconds.
 MOMENTS = [*product((0, 0, 1, 2, 4, 7, 11, 16, *EVENTS), (0, 0, 15, 150))]
 #: One draw per rule: hypothesis's own favour the first choices, and cost more than a history.
@@ -197,6 +199,9 @@ class CommandMachine(Machine):
     def _count(self, results):
         self.tally.update(self.faults)
         self.tally.update(["histories", *(f"{c}: {'ok' if ok else 'failed'}" for c, ok in results)])
+
+
+MACHINES = {"tests": Machine, "watches": WatchMachine, "commands": CommandMachine}
 
 
 def explore(histories, faults, seed_value, shrink=True, machine=Machine):

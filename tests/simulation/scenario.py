@@ -13,6 +13,7 @@ from tpuflow.remote import LeaseKey
 from tpuflow.settings import Settings
 
 PROJECT, ZONES, BORROWED = "simulated", ("us-east5-b", "europe-west4-a"), "theirs"
+BACKENDS = ("tpu_api", "compute")
 SECRET = "only-for-the-simulation"
 SETTINGS = Settings.model_construct(deployment="ours", poll_interval=120).model_copy(
     update={"secret": Settings(secret=SECRET).secret}

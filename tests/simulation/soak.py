@@ -6,15 +6,18 @@ import time
 from collections import Counter
 from multiprocessing import Pool
 
-from tests.simulation.machine import explore
+from tests.simulation.machine import MACHINES, explore
 
 BATCH = 250
 FAULTS = (3, 5, 8, 12)
+#: Whose histories each batch plays, in turn.
+USERS = ("tests", "tests", "tests", "watches", "commands")
 
 
 def batch(seed):
+    machine = MACHINES[USERS[seed % len(USERS)]]
     try:
-        return explore(BATCH, FAULTS[seed % len(FAULTS)], seed)
+        return explore(BATCH, FAULTS[seed % len(FAULTS)], seed, machine=machine)
     except Exception as error:
         error.add_note(f"To repeat it: --seed {seed} --histories {BATCH}")
         raise

@@ -3,10 +3,11 @@
 import pytest
 
 from tests.simulation.history import History
-from tests.simulation.machine import explore
+from tests.simulation.machine import MACHINES, explore
 from tests.simulation.referee import EXPECTED, Broken
 from tests.simulation.scenario import Scenario
-from tpuflow.core.lifecycle import health, removal, work
+from tpuflow.core import lifecycle
+from tpuflow.core.lifecycle import health, ownership, removal, work
 from tpuflow.core.observation import Phase
 
 
@@ -15,6 +16,12 @@ def test_no_history_breaks_a_promise(faults):
     tally = explore(histories=100, faults=faults, seed_value=faults)
     assert tally["histories"] >= 100
     assert tally["ended: passed"] > 0
+
+
+@pytest.mark.parametrize("user", ["watches", "commands"])
+def test_no_history_of_a_tool_breaks_a_promise(user):
+    tally = explore(histories=60, faults=6, seed_value=0, machine=MACHINES[user])
+    assert tally["histories"] >= 60
 
 
 @pytest.mark.parametrize(
@@ -63,16 +70,34 @@ def take_silence_for_a_preemption(monkeypatch):
     )
 
 
+def take_a_slice_for_gone_with_its_group(monkeypatch):
+    real = removal._holds_nothing_of_ours
+    monkeypatch.setattr(
+        removal, "_holds_nothing_of_ours", lambda s, tpu: tpu.phase is Phase.PARTIAL or real(s, tpu)
+    )
+
+
+def take_a_stop_for_a_loss(monkeypatch):
+    monkeypatch.setattr(lifecycle, "respect_others", lambda s: None)
+
+
+def claim_any_namesake(monkeypatch):
+    monkeypatch.setattr(ownership, "_by_owner", lambda *_, **__: ownership.Ownership.OURS)
+
+
 @pytest.mark.parametrize(
-    ("plant", "promise"),
+    ("plant", "promise", "user"),
     [
-        (take_a_failed_read_for_absence, "no leak"),
-        (let_worker_0_speak_for_all, "no false green"),
-        (take_silence_for_a_preemption, "no healthy job destroyed"),
+        (take_a_failed_read_for_absence, "no leak", "tests"),
+        (let_worker_0_speak_for_all, "no false green", "tests"),
+        (take_silence_for_a_preemption, "no healthy job destroyed", "tests"),
+        (take_a_slice_for_gone_with_its_group, "no leak", "tests"),
+        (take_a_stop_for_a_loss, "no healthy job destroyed", "watches"),
+        (claim_any_namesake, "no healthy job destroyed", "commands"),
     ],
 )
-def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
+def test_a_planted_bug_is_caught(monkeypatch, plant, promise, user):
     plant(monkeypatch)
     monkeypatch.setattr("tests.simulation.referee.Referee.enforced", (promise,))
     with pytest.raises(Broken, match=promise):
-        explore(histories=2000, faults=8, seed_value=0, shrink=False)
+        explore(histories=2000, faults=8, seed_value=0, shrink=False, machine=MACHINES[user])

@@ -122,12 +122,12 @@ class SimulatedTpuApi:
         return self.cloud.tpus.get(("tpu_api", zone_of(parent), name))
 
     def _read(self, parent, name):
-        self.cloud.admit("reads")
+        self.cloud.admit("tpu_api", "reads")
         tpu = self._find(parent, name)
         return tpu.shown() if tpu else (None, None)
 
     async def call(self, method, cores=0, **request):
-        name = await self.cloud.write("create", partial(method, **request))
+        name = await self.cloud.write("tpu_api", "create", partial(method, **request))
         return Message(operation=Message(name=name))
 
     def create_queued_resource(self, parent, queued_resource_id, queued_resource):
@@ -159,7 +159,7 @@ class SimulatedTpuApi:
         return str(tpu.uid)
 
     async def get_operation(self, name):
-        self.cloud.admit("reads")
+        self.cloud.admit("tpu_api", "reads")
         return self.operations.get(name, Message(done=True))
 
     async def finish(self, name):
@@ -176,7 +176,7 @@ class SimulatedTpuApi:
         return Listing([n for _, n in pairs if n], [r for r, _ in pairs if r], [])
 
     async def guest_attributes(self, parent, name):
-        self.cloud.admit("reads")
+        self.cloud.admit("tpu_api", "reads")
         tpu = self._find(parent, name)
         keys = [machine.host_key.split() for machine in tpu.machines] if tpu else []
         return [{"deviceInfo/hostname": "vm", f"hostkeys/{kind}": key} for kind, key in keys]
@@ -186,13 +186,17 @@ class SimulatedTpuApi:
             if tpu := self._find(node.name, short_name(node.name)):
                 tpu.change(keys=[metadata.get("ssh-keys", "")] * len(tpu.keys))
 
-        await self.cloud.write("update", effect)
+        await self.cloud.write("tpu_api", "update", effect)
 
     async def delete_queued_resource(self, parent, name, *, force):
-        await self.cloud.write("delete", partial(self._delete, parent, name, True, force))
+        await self.cloud.write(
+            "tpu_api", "delete", partial(self._delete, parent, name, True, force)
+        )
 
     async def delete_node(self, parent, name):
-        await self.cloud.write("delete", partial(self._delete, parent, name, False, False))
+        await self.cloud.write(
+            "tpu_api", "delete", partial(self._delete, parent, name, False, False)
+        )
 
     def _delete(self, parent, name, queued, force):
         tpu = self._find(parent, name)
