@@ -20,11 +20,11 @@ from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
-from tpuflow.core.specs import TestSpec
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
 from tpuflow.provider.xcoms import LeaseTasks, TaskXComs, group_id_of
+from tpuflow.workloads.spec import TestSpec
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
