@@ -16,6 +16,7 @@ from tpuflow.emulator.compute.errors import OperationError, invalid
 from tpuflow.emulator.compute.group import InstanceGroup
 from tpuflow.emulator.compute.instance import Instance
 from tpuflow.emulator.compute.listings import listing, page
+from tpuflow.emulator.compute.machines import TPU_MACHINES
 from tpuflow.emulator.compute.operations import ComputeOperation, new_id
 from tpuflow.emulator.compute.request import PREFIX, Request
 from tpuflow.emulator.compute.store import ComputeStore, Resource, not_found
@@ -49,6 +50,7 @@ ROUTES: dict[str, Route] = {
     "SetCommonInstanceMetadata": ("POST", "/setCommonInstanceMetadata", "_set_project_metadata"),
     "GetZone": ("GET", IN_ZONE, "_get_zone"),
     "GetImage": ("GET", "/global/images/(family/)?[^/]+", "_get_image"),
+    "ListMachineTypes": ("GET", f"{IN_ZONE}/machineTypes", "_list_machine_types"),
     **_collection("Instance", "Instances", IN_ZONE, "_insert_instance"),
     "StopInstance": ("POST", f"{INSTANCE}/stop", "_stop"),
     "StartInstance": ("POST", f"{INSTANCE}/start", "_start"),
@@ -145,6 +147,14 @@ class ComputeApi:
         name = request.path.rpartition("/")[2]
         link = f"{self._store.url}projects/{request.project}/global/images/{name}"
         return {"kind": "compute#image", "name": name, "status": "READY", "selfLink": link}
+
+    def _list_machine_types(self, request: Request) -> Json:
+        """The catalogue has v5e too, although it is refused."""
+        names = (*TPU_MACHINES, "ct5lp-hightpu-1t", "e2-small")
+        about = {"kind": "compute#machineType", "zone": request.location.zone}
+        return page(
+            self._cloud, request, "items", {name: {**about, "name": name} for name in names}
+        )
 
     def _insert_instance(self, request: Request) -> ComputeOperation:
         instance = Instance(self._store, request.location, request.body)
