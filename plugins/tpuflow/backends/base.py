@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from tpuflow.backends.inventory import FoundTpu, Inventory
+from tpuflow.backends.requirements import Requirements
 from tpuflow.core.observation import TpuStatus, Worker
 from tpuflow.core.tpu import Place
 
 
 class Backend(Protocol):
     """Belongs to the event loop that it is first used in. Calls fail with `CloudError`."""
+
+    #: What it needs of a project, for the doctor to check.
+    requirements: Requirements
 
     async def close(self) -> None: ...
 

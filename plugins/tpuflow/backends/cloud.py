@@ -1,8 +1,8 @@
 """All backends as one. A project need not have every API switched on."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Self, TypeVar
 
 from google.auth.credentials import Credentials
 
@@ -16,6 +16,8 @@ from tpuflow.core.observation import ABSENT, TpuStatus
 from tpuflow.core.outcomes import FaultKind
 from tpuflow.core.tpu import Place
 from tpuflow.settings import Settings
+
+T = TypeVar("T")
 
 BACKENDS: Mapping[str, type[TpuApiBackend | ComputeBackend]] = {
     "tpu_api": TpuApiBackend,
@@ -52,16 +54,16 @@ class Cloud:
 
     async def observe(self, place: Place, name: str, operation: str | None = None) -> TpuStatus:
         """Read it directly. A failed read is a status too."""
-        for key in [place.backend] if place.backend else TPU_BACKENDS:
-            try:
-                status = await self.backends[key].observe(place, name, operation)
-            except CloudError as error:
-                if place.backend or not _is_unused(key, error):
-                    return TpuStatus.unknown(error.fault)
-            else:
-                if place.backend or status != ABSENT:
-                    return status
-        return ABSENT
+
+        async def look(backend: Backend) -> TpuStatus | None:
+            status = await backend.observe(place, name, operation)
+            return None if status == ABSENT else status
+
+        try:
+            found = await (look(self.backend(place)) if place.backend else self._search(look))
+        except CloudError as error:
+            return TpuStatus.unknown(error.fault)
+        return found or ABSENT
 
     async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
         try:
@@ -70,13 +72,21 @@ class Cloud:
             return TpuStatus.unknown(error.fault) if error.fault.kind.is_transient else None
 
     async def describe(self, project: str, zone: str, name: str) -> FoundTpu | None:
+        return await self._search(lambda backend: backend.describe(project, zone, name))
+
+    async def _search(self, look: Callable[[Backend], Awaitable[T | None]]) -> T | None:
+        """The first backend's find. It is missing only if some backend has answered."""
+        unused = []
         for key in TPU_BACKENDS:
             try:
-                if found := await self.backends[key].describe(project, zone, name):
+                if found := await look(self.backends[key]):
                     return found
             except CloudError as error:
-                if not _is_unused(key, error):
+                if not is_unused(key, error):
                     raise
+                unused.append(error)
+        if len(unused) == len(TPU_BACKENDS):
+            raise unused[0]
         return None
 
     async def list(
@@ -90,7 +100,7 @@ class Cloud:
             try:
                 part = await self.backends[key].list(project, zone)
             except CloudError as error:
-                (unused if _is_unused(key, error) else whole.errors).append(error)
+                (unused if is_unused(key, error) else whole.errors).append(error)
             else:
                 whole.tpus += part.tpus
                 whole.unreachable = sorted({*whole.unreachable, *part.unreachable})
@@ -103,7 +113,7 @@ class Cloud:
         return whole
 
 
-def _is_unused(backend: str, error: CloudError) -> bool:
+def is_unused(backend: str, error: CloudError) -> bool:
     """Roles that are enough for the TPU API give no look into any other backend."""
     is_denied = error.fault.kind is FaultKind.DENIED
     return error.fault.api_disabled or (is_denied and backend != "tpu_api")

@@ -34,6 +34,8 @@ class ListedTpu:
     #: The internal addresses that it was given, as a CIDR block.
     range: str = ""
     backend: str = "tpu_api"
+    #: The names of a slice's VMs, by rank, where they are resources of their own.
+    members: list[str] = field(default_factory=list)
 
     @property
     def lease(self) -> LeaseLabels | None:
@@ -95,8 +97,8 @@ def index_of(name: str) -> int | None:
 
 
 def matching(rows: Sequence[ListedTpu], typed: str) -> list[ListedTpu]:
-    """A TPU goes by its name, its queued resource's, or the number that its name ends with."""
-    named = [row for row in rows if typed in (row.name, row.queued_resource)]
+    """A TPU goes by its name, its queued resource's, a VM's, or the number its name ends with."""
+    named = [row for row in rows if typed in (row.name, row.queued_resource, *row.members)]
     if named or not typed.isdecimal():
         return named
     # The names of tests' TPUs end with a hash, which is no number.

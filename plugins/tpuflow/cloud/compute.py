@@ -23,7 +23,13 @@ class Compute(RestApi):
         super().__init__("Compute Engine", settings.compute_endpoint, settings, credentials)
 
     async def list(
-        self, path: str, unreachable: set[str] | None = None, **query: Any
+        self,
+        path: str,
+        unreachable: set[str] | None = None,
+        *,
+        verb: str = "GET",
+        key: str = "items",
+        **query: Any,
     ) -> AsyncIterator[Json]:
         """Yield a collection's items; of an `aggregated/` one, those of all zones and regions.
 
@@ -33,10 +39,10 @@ class Compute(RestApi):
         if unreachable is not None and "/aggregated/" in path:
             query["returnPartialSuccess"] = "true"
         while True:
-            page = await self.call("GET", path, **query)
+            page = await self.call(verb, path, **query)
             if unreachable is not None:
                 unreachable.update(each.rpartition("/")[2] for each in page.get("unreachables", []))
-            items = page.get("items", [])
+            items = page.get(key, [])
             if isinstance(items, dict):
                 kind = path.rpartition("/")[2]
                 items = [item for scope in items.values() for item in scope.get(kind, [])]
@@ -48,33 +54,38 @@ class Compute(RestApi):
 
     async def finish(self, operation: Json | None) -> None:
         """Wait for an operation, and raise its error."""
+        if operation and (fault := fault_of(await self.wait(operation))):
+            raise CloudError(fault)
+
+    async def wait(self, operation: Json) -> Json:
+        """Return the operation once it is done, whether or not it has failed."""
         try:
             async with asyncio.timeout(OPERATION_TIMEOUT):
-                while operation and operation["status"] != "DONE":
+                while operation["status"] != "DONE":
                     await asyncio.sleep(min(self._settings.poll_interval, 1))
                     operation = await self.call("GET", path_of(operation))
         except TimeoutError:
             message = f"An operation of Compute Engine took over {OPERATION_TIMEOUT} s."
             raise CloudError(classify(code.DEADLINE_EXCEEDED, message)) from None
-        if operation and (fault := fault_of(operation)):
-            raise CloudError(fault)
+        return operation
 
 
 def path_of(resource: Mapping[str, Any], link: str = "selfLink") -> str:
     """Links name another host than the endpoint, so only their ends are followed."""
-    return "projects/" + str(resource.get(link)).partition("/projects/")[2]
+    return "projects/" + f"/{resource.get(link)}".partition("/projects/")[2]
 
 
 def network_path(network: str) -> str:
     return network if "/" in network else f"global/networks/{network}"
 
 
-def fault_of(operation: Mapping[str, Any]) -> Fault | None:
+def fault_of(operation: Mapping[str, Any], chips: int = 0) -> Fault | None:
+    """A quota whose limit is below `chips` is not worth waiting for."""
     if not (errors := operation.get("error", {}).get("errors")):
         return None
     status = BY_HTTP_STATUS.get(operation.get("httpErrorStatusCode", 0), code.INTERNAL)
     message = "; ".join(f"{each.get('code')}: {each.get('message')}" for each in errors)
-    return classify(status, message, final=True)
+    return classify(status, message, final=True, cores=chips)
 
 
 async def unused_addresses(compute: Compute, project: str) -> list[Json]:

@@ -48,6 +48,7 @@ def found_tpu(project: str, zone: str, name: str, parts: Parts, ssh_user: str) -
         addresses=[worker.external_ip or worker.internal_ip for worker in status.workers],
         network=(tpu.network or "").rpartition("/")[2],
         backend="compute",
+        members=[vm["name"] for vm in parts.instances if parts.group],
     )
     machine_type = None if parts.is_tpu else parts.properties["machineType"].rpartition("/")[2]
     place = Place(project=project, zone=zone, tpu=tpu, node_fields=more, machine_type=machine_type)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from google.auth.credentials import Credentials
 from google.rpc import code_pb2 as code
 
-from tpuflow.backends.compute import reading, requests
+from tpuflow.backends.compute import access, reading, requests
 from tpuflow.backends.compute.adoption import found_tpu
-from tpuflow.backends.compute.parts import Parts, group_of, metadata_of, part_path
-from tpuflow.backends.compute.statuses import status_of
+from tpuflow.backends.compute.parts import Parts, group_of, part_path, read_description
+from tpuflow.backends.compute.requirements import requirements
+from tpuflow.backends.compute.statuses import chips_of, status_of
 from tpuflow.backends.inventory import FoundTpu, Inventory
 from tpuflow.cloud.compute import Compute, fault_of, path_of
 from tpuflow.cloud.faults import CloudError, classify
@@ -19,6 +20,7 @@ from tpuflow.cloud.sharing import SharedCalls
 from tpuflow.core.accelerators import GENERATIONS, Accelerator
 from tpuflow.core.names import is_resource_name
 from tpuflow.core.observation import ABSENT, Phase, TpuStatus, Worker
+from tpuflow.core.outcomes import Fault, FaultKind
 from tpuflow.core.tpu import Place
 from tpuflow.settings import Settings
 
@@ -26,6 +28,7 @@ from tpuflow.settings import Settings
 class ComputeBackend:
     def __init__(self, settings: Settings, credentials: Credentials) -> None:
         self.api = Compute(settings, credentials)
+        self.requirements = requirements(settings)
         self._ssh_user = settings.ssh_user
         self._listings = SharedCalls[reading.Listing](settings.poll_interval / 2)
 
@@ -50,11 +53,30 @@ class ComputeBackend:
         if "group" in made or any(part.get("description") != ours for part in made.values()):
             raise CloudError(classify(code.ALREADY_EXISTS, f"{name} exists already."))
         kind = next(kind for kind in bodies if kind not in made)
-        operation = await self._insert(kind, place, name, bodies[kind])
         if kind == "group":
-            return path_of(operation)
-        await self.api.finish(operation)
+            return path_of(await self._insert(kind, place, name, bodies[kind]))
+        await self._make_part(kind, place, name, bodies[kind])
         return None
+
+    async def _make_part(self, kind: str, place: Place, name: str, body: Json) -> None:
+        try:
+            operation = await self._insert(kind, place, name, body)
+        except CloudError as error:
+            if error.fault.kind is FaultKind.EXISTS:
+                await self._refuse_a_strangers(_path(kind, place, name))
+            raise
+        try:
+            operation = await self.api.wait(operation)
+        except CloudError as error:  # Not a refusal: the part may well have been made.
+            raise CloudError(Fault(kind=FaultKind.TRANSIENT, message=str(error))) from error
+        if fault := fault_of(operation):
+            raise CloudError(fault)
+
+    async def _refuse_a_strangers(self, path: str) -> None:
+        """It will never be cleared away, so asking again is of no use."""
+        if (part := await self.api.get(path)) and not read_description(part):
+            message = f"The slice needs the name {path}, which is somebody else's."
+            raise CloudError(Fault(kind=FaultKind.WRONG_PLACE, message=message))
 
     async def _insert(self, kind: str, place: Place, name: str, body: Json) -> Json:
         collection = _path(kind, place, name).rpartition("/")[0]
@@ -66,12 +88,12 @@ class ComputeBackend:
         parts = await self._read(place.project, place.zone, name)
         if place.borrowed and not _is_whole_tpu(parts):
             return ABSENT
-        status = await self._explain_stop(place, parts, status_of(parts))
+        status = await self._explain_stop(parts, status_of(parts))
         if progress is None or status.phase not in (Phase.ABSENT, Phase.PARTIAL):
             return status
         if progress["status"] != "DONE":
             return TpuStatus(Phase.UNKNOWN, "being created")
-        return replace(status, fault=fault_of(progress))
+        return replace(status, fault=fault_of(progress, chips_of(place.tpu.accelerator)))
 
     async def _read(self, project: str, zone: str, name: str) -> Parts:
         """Either shape is looked for, as the type may have been edited since it was made."""
@@ -80,21 +102,11 @@ class ComputeBackend:
         parts = await reading.read_vm(self.api, project, zone, name)
         return parts if parts.vm else await reading.read_slice(self.api, project, zone, name)
 
-    async def _explain_stop(self, place: Place, parts: Parts, status: TpuStatus) -> TpuStatus:
+    async def _explain_stop(self, parts: Parts, status: TpuStatus) -> TpuStatus:
         """A spot VM that somebody else made may stop when it is preempted."""
         vm = parts.vm or {}
-        if (
-            status.detail != "STOPPED"
-            or vm.get("scheduling", {}).get("provisioningModel") != "SPOT"
-        ):
-            return status
-        path = f"projects/{place.project}/zones/{place.zone}/operations"
-        operations = [each async for each in self.api.list(path, filter=f"targetId={vm['id']}")]
-        stops = (
-            each for each in operations if each["operationType"].endswith(("stop", "preempted"))
-        )
-        last = max(stops, key=lambda each: each["insertTime"], default={})
-        if last.get("operationType") == "compute.instances.preempted":
+        is_spot = vm.get("scheduling", {}).get("provisioningModel") == "SPOT"
+        if is_spot and status.detail == "STOPPED" and await reading.was_preempted(self.api, vm):
             return replace(status, detail="PREEMPTED", is_stopped=False)
         return status
 
@@ -120,14 +132,13 @@ class ComputeBackend:
         parts = await self._read(project, zone, name)
         if parts.vm and (group := group_of(parts.vm)):
             name, parts = group, await reading.read_slice(self.api, project, zone, group)
-        if parts.group and not parts.template:
-            parts.shared_template = await self.api.get(path_of(parts.group, "instanceTemplate"))
+        await reading.add_shared_parts(self.api, parts)
         if not _is_whole_tpu(parts):
             return None
         if parts.vm:
             await self._add_boot_image(parts.vm)
         found = found_tpu(project, zone, name, parts, self._ssh_user)
-        return replace(found, status=await self._explain_stop(found.place, parts, found.status))
+        return replace(found, status=await self._explain_stop(parts, found.status))
 
     async def _add_boot_image(self, vm: Json) -> None:
         """Only its disk remembers it."""
@@ -139,42 +150,25 @@ class ComputeBackend:
     async def remove(self, place: Place, name: str, status: TpuStatus) -> None:
         """A template and a policy cannot be deleted while a group uses them."""
         kinds = [mark.partition("/")[0] for mark in status.marks]
-        if kinds[0] in ("vm", "group"):
+        if kinds and kinds[0] in ("vm", "group"):
             await self.api.delete(_path(kinds[0], place, name))
             return
-        for operation in [await self.api.delete(_path(kind, place, name)) for kind in kinds]:
-            await self.api.finish(operation)
+        # The template goes last: from it alone, the slice can be described and made again.
+        for kind in reversed(kinds):
+            await self.api.finish(await self.api.delete(_path(kind, place, name)))
 
     async def identify(
         self, place: Place, name: str, workers: Sequence[Worker]
     ) -> Sequence[Worker]:
-        return await asyncio.gather(*(self._identify(place, worker) for worker in workers))
+        async def identified(worker: Worker) -> Worker:
+            keys = await access.host_keys(self.api, _path("vm", place, str(worker.hostname)))
+            return worker.model_copy(update={"host_keys": keys})
 
-    async def _identify(self, place: Place, worker: Worker) -> Worker:
-        path = f"{_path('vm', place, str(worker.hostname))}/getGuestAttributes"
-        try:
-            found = await self.api.get(path, queryPath="hostkeys/")
-        except CloudError as error:
-            if error.fault.kind.is_transient:
-                raise
-            found = None  # Guest attributes are turned off.
-        items = (found or {}).get("queryValue", {}).get("items", [])
-        keys = tuple(f"{item['key']} {item['value']}" for item in items)
-        return worker.model_copy(update={"host_keys": keys})
+        return await asyncio.gather(*map(identified, workers))
 
     async def edit_ssh_keys(self, place: Place, name: str, edit: Callable[[str], str]) -> None:
-        """A status shows worker 0's keys, so it is changed last."""
-        vms = (await self._read(place.project, place.zone, name)).instances
-        for batch in (vms[1:], vms[:1]):
-            await asyncio.gather(*(self._edit_ssh_keys(vm, edit) for vm in batch))
-
-    async def _edit_ssh_keys(self, vm: Json, edit: Callable[[str], str]) -> None:
-        metadata = metadata_of(vm)
-        before = metadata.pop("ssh-keys", "")
-        if (keys := edit(before)) != before:
-            items = requests.metadata_items(metadata | ({"ssh-keys": keys} if keys else {}))
-            body = {"fingerprint": vm["metadata"]["fingerprint"], "items": items}
-            await self.api.finish(await self.api.call("POST", f"{path_of(vm)}/setMetadata", body))
+        parts = await self._read(place.project, place.zone, name)
+        await access.edit_ssh_keys(self.api, parts.instances, edit)
 
     async def set_running(self, place: Place, name: str, running: bool, wait: bool) -> None:
         verb = "start" if running else "stop"
@@ -185,10 +179,9 @@ class ComputeBackend:
     async def offers(self, project: str, zone: str) -> tuple[Sequence[str], Sequence[str]]:
         path = f"projects/{project}/zones/{zone}/machineTypes"
         listed = {each["name"] async for each in self.api.list(path, filter="name eq .*-[0-9]+t")}
-        series = {name.rpartition("-")[0] for name in listed}
-        offered = (g for g in GENERATIONS.values() if g.series and g.series.name in series)
-        types = (Accelerator(each, size) for each in offered for size in each.sizes)
-        return [each.name for each in types if each.topology], []
+        types = (Accelerator(each, size) for each in GENERATIONS.values() for size in each.sizes)
+        on_compute = (each for each in types if each.topology)
+        return [each.name for each in on_compute if requests.machine_type_of(each) in listed], []
 
     @staticmethod
     def console_pages(place: Place, name: str) -> dict[str, str]:

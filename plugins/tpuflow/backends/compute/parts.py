@@ -4,11 +4,13 @@ A slice is an instance template, a workload policy and a managed instance group.
 labels, so each has JSON in its description. That and their names are a stored format.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from tpuflow.cloud.compute import path_of
 from tpuflow.cloud.rest import Json
 from tpuflow.core.accelerators import GENERATIONS
 from tpuflow.core.names import LABEL_PREFIX
@@ -17,6 +19,7 @@ from tpuflow.core.zones import region_of
 _SERIES = "|".join(each.series.name for each in GENERATIONS.values() if each.series)
 #: For `re`, and for the filter of a listing.
 TPU_MACHINE_TYPE = f".*({_SERIES})-[0-9]+t"
+LONGEST_NAME = 63
 COLLECTIONS = {
     "vm": "instances",
     "group": "instanceGroupManagers",
@@ -34,8 +37,9 @@ class Parts:
     template: Json | None = None
     policy: Json | None = None
     members: list[Json] = field(default_factory=list)
-    #: The template of a group that somebody else made. It may serve others, and is never deleted.
+    #: What a group that somebody else made uses. These may serve others, and are never deleted.
     shared_template: Json | None = None
+    shared_policy: Json | None = None
 
     def present(self) -> Iterator[tuple[str, Json]]:
         """By kind, the outermost first."""
@@ -71,6 +75,9 @@ class Parts:
 
     @property
     def is_tpu(self) -> bool:
+        """A group of several VMs that has no workload policy is a pool of TPUs, and not one."""
+        if self.group and self.group.get("targetSize", 0) > 1 and not policy_path(self.group):
+            return False
         machine_type = self.properties.get("machineType", "")
         return bool(re.fullmatch(TPU_MACHINE_TYPE, machine_type) or self.description)
 
@@ -78,9 +85,21 @@ class Parts:
 def part_path(kind: str, project: str, zone: str, name: str) -> str:
     if kind in ("vm", "group"):
         return f"projects/{project}/zones/{zone}/{COLLECTIONS[kind]}/{name}"
-    # These belong to the region, and two of its zones may have a TPU of one name.
-    region, suffix = region_of(zone), zone.rpartition("-")[2]
-    return f"projects/{project}/regions/{region}/{COLLECTIONS[kind]}/{name}-{suffix}"
+    regional = _regional_name(zone, name)
+    return f"projects/{project}/regions/{region_of(zone)}/{COLLECTIONS[kind]}/{regional}"
+
+
+def _regional_name(zone: str, name: str) -> str:
+    """A template and a policy belong to the region, two of whose zones may have namesakes."""
+    whole = f"{name}-{zone.rpartition('-')[2]}"
+    if len(whole) <= LONGEST_NAME:
+        return whole
+    return f"{whole[: LONGEST_NAME - 9]}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+
+
+def policy_path(group: Json) -> str | None:
+    policies = group.get("resourcePolicies", {})
+    return path_of(policies, "workloadPolicy") if policies.get("workloadPolicy") else None
 
 
 def write_description(name: str, zone: str, accelerator: str, labels: Mapping[str, str]) -> str:
@@ -90,8 +109,12 @@ def write_description(name: str, zone: str, accelerator: str, labels: Mapping[st
 
 
 def read_description(part: Json) -> Json:
+    """Empty for a copy under another name too, such as the console's "Create similar" makes."""
     try:
         about = json.loads(part.get("description", ""))["tpuflow"]
+        name, zone = about["name"], str(about["zone"])
+        if part["name"] not in (name, _regional_name(zone, name)):
+            return {}
         return {key: about[key] for key in ("name", "zone", "accelerator", "labels")}
     except (ValueError, LookupError, TypeError):
         return {}

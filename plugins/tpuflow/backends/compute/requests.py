@@ -8,6 +8,7 @@ from tpuflow.backends.compute.parts import part_path, write_description
 from tpuflow.backends.flex_start import run_seconds
 from tpuflow.cloud.compute import network_path
 from tpuflow.cloud.rest import Json
+from tpuflow.core.accelerators import Accelerator
 from tpuflow.core.durations import DAY, HOUR, MINUTE
 from tpuflow.core.names import LeaseLabels
 from tpuflow.core.tpu import Disk, Place, Tier
@@ -22,6 +23,7 @@ PROVISIONING_MODELS = {
 #: The range of a lone flex-start VM's wait, and of a termination time.
 SHORTEST_WAIT, LONGEST_WAIT = 90, 2 * HOUR
 NEAREST_END, FARTHEST_END = 5 * MINUTE, 119 * DAY
+LONGEST_BASE_NAME = 58
 _SCOPE_ALIASES = {
     "compute-ro": "compute.readonly",
     "compute-rw": "compute",
@@ -66,7 +68,7 @@ def slice_parts(
             "workloadPolicy": {"type": "HIGH_THROUGHPUT", "acceleratorTopology": known.topology}
         },
         "group": {
-            "baseInstanceName": name,
+            "baseInstanceName": name[:LONGEST_BASE_NAME].rstrip("-"),
             "instanceTemplate": template,
             "targetSize": known.workers,
             "targetSizePolicy": {"mode": "BULK"},
@@ -78,6 +80,12 @@ def slice_parts(
         body["name"] = part_path(kind, place.project, place.zone, name).rpartition("/")[2]
         body["description"] = write_description(name, place.zone, known.name, labels)
     return bodies
+
+
+def machine_type_of(accelerator: Accelerator) -> str:
+    series = accelerator.generation.series
+    assert series
+    return f"{series.name}-{accelerator.chips // accelerator.workers}t"
 
 
 def metadata_items(metadata: Mapping[str, str]) -> list[Json]:
@@ -108,10 +116,8 @@ def _properties(place: Place, ours: Mapping[str, str], metadata: Mapping[str, st
 def _machine_type(place: Place) -> str:
     if place.machine_type:
         return place.machine_type
-    known = place.tpu.known_type
-    assert known
-    assert known.generation.series
-    return f"{known.generation.series.name}-{known.chips // known.workers}t"
+    assert place.tpu.known_type
+    return machine_type_of(place.tpu.known_type)
 
 
 def _in_zone(place: Place, collection: str, name: str) -> str:

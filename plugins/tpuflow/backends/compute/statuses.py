@@ -1,11 +1,12 @@
 """VMs and slices of them, reduced to what the decision needs."""
 
+import math
 from dataclasses import replace
 
 from tpuflow.backends.compute.parts import Parts, metadata_of
 from tpuflow.cloud.compute import fault_of
 from tpuflow.cloud.rest import Json
-from tpuflow.core.accelerators import GENERATIONS, Accelerator
+from tpuflow.core.accelerators import GENERATIONS, Accelerator, find_accelerator
 from tpuflow.core.observation import ABSENT, Phase, TpuStatus, Worker
 from tpuflow.core.outcomes import Fault, FaultKind
 
@@ -62,7 +63,7 @@ def _of_slice(parts: Parts, group: Json) -> TpuStatus:
         was_taken = not members or any(member.is_stopped for member in members)
         return TpuStatus(Phase.LOST, "PREEMPTED" if was_taken else "FAILED")
     if progress.get("inProgress"):  # Meanwhile VMs may come and go, until there is room for all.
-        return _while_filling(progress, members)
+        return _while_filling(progress, members, chips_of(accelerator_of(parts)))
     if state == "DEACTIVATING" or group.get("currentActions", {}).get("deleting"):
         return TpuStatus(Phase.DELETING, "DELETING")
     if not group.get("targetSize"):
@@ -81,8 +82,8 @@ def _of_slice(parts: Parts, group: Json) -> TpuStatus:
     return TpuStatus(Phase.UNSETTLED, state) if state else TpuStatus(Phase.PROVISIONING, "STAGING")
 
 
-def _while_filling(progress: Json, members: list[TpuStatus]) -> TpuStatus:
-    fault = _reason_to_wait(progress.get("lastProgressCheck", {}))
+def _while_filling(progress: Json, members: list[TpuStatus], chips: int) -> TpuStatus:
+    fault = _reason_to_wait(progress.get("lastProgressCheck", {}), chips)
     if fault and fault.kind in _HOPELESS:
         return TpuStatus(Phase.FAILED, "FAILED", fault=fault)
     if any(member.phase is not Phase.QUEUED for member in members):
@@ -90,10 +91,10 @@ def _while_filling(progress: Json, members: list[TpuStatus]) -> TpuStatus:
     return TpuStatus(Phase.QUEUED, "WAITING_FOR_RESOURCES", fault=fault)
 
 
-def _reason_to_wait(check: Json) -> Fault | None:
+def _reason_to_wait(check: Json, chips: int) -> Fault | None:
     """The schema and the manual differ on where the errors are. A quota outranks a stockout."""
     errors = check.get("error", check).get("errors", [])
-    faults = filter(None, (fault_of({"error": {"errors": [error]}}) for error in errors))
+    faults = filter(None, (fault_of({"error": {"errors": [error]}}, chips) for error in errors))
     return min(faults, key=lambda fault: fault.kind is FaultKind.NO_CAPACITY, default=None)
 
 
@@ -104,8 +105,16 @@ def accelerator_of(parts: Parts) -> str:
     )
     if parts.description or not generation:
         return str(parts.description.get("accelerator", ""))
+    # A group shrinks as its VMs are deleted, but its policy still tells the shape.
+    shape = (parts.shared_policy or {}).get("workloadPolicy", {}).get("acceleratorTopology")
     vms = max((parts.group or {}).get("targetSize", 1), 1)
-    return Accelerator(generation, int(chips[:-1]) * vms * generation.units_per_chip).name
+    total = math.prod(map(int, shape.split("x"))) if shape else int(chips[:-1]) * vms
+    return Accelerator(generation, total * generation.units_per_chip).name
+
+
+def chips_of(accelerator: str | None) -> int:
+    known = find_accelerator(accelerator or "")
+    return known.chips if known else 0
 
 
 def health_of(parts: Parts) -> str | None:

@@ -11,6 +11,7 @@ from google.cloud.tpu_v2 import Node, QueuedResource
 from tpuflow.backends.inventory import FoundTpu, Inventory
 from tpuflow.backends.tpu_api import adoption, requests, statuses
 from tpuflow.backends.tpu_api.client import TpuApi, location, short_name
+from tpuflow.backends.tpu_api.requirements import requirements
 from tpuflow.cloud.faults import CloudError, classify
 from tpuflow.cloud.rest import RestApi
 from tpuflow.cloud.sharing import SharedCalls
@@ -28,6 +29,7 @@ class TpuApiBackend:
         self.api = TpuApi(settings, credentials)
         #: Only this version takes flex-start, and the client library does not have it.
         self._alpha = RestApi("The TPU API", settings.tpu_alpha_endpoint, settings, credentials)
+        self.requirements = requirements(settings)
         self._ssh_user = settings.ssh_user
         self._listings = SharedCalls[Index](settings.poll_interval / 2)
 

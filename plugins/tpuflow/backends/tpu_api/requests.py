@@ -8,10 +8,12 @@ from google.protobuf import json_format
 
 from tpuflow.backends.flex_start import run_seconds
 from tpuflow.backends.tpu_api.client import location
+from tpuflow.core.names import TEST_LABEL
 from tpuflow.core.tpu import Disk, Place, Tier
 
 #: Version 2 of the API does not show that a request is flex-start.
 TIER_LABEL = "tpuflow-tier"
+MOST_LABELS = 64
 
 
 def node_names(place: Place, name: str) -> list[str]:
@@ -80,6 +82,8 @@ def queued_resource(
 def flex_start(place: Place, name: str, spec: dict[str, Any], wait: float | None) -> dict[str, Any]:
     """As JSON for v2alpha1."""
     labels = {**spec.get("labels", {}), TIER_LABEL: Tier.FLEX_START.value}
+    if len(labels) > MOST_LABELS:  # This one is only for people, and the name tells the same.
+        labels.pop(TEST_LABEL, None)
     message = QueuedResource(queued_resource(place, name, {**spec, "labels": labels}, wait))
     body = json_format.MessageToDict(QueuedResource.pb(message))
     for node_spec in body["tpu"]["nodeSpec"]:
