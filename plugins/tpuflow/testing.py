@@ -43,7 +43,7 @@ class EmulatedRun(DagRun):
         """Wait for a process whose command line contains `during`, and preempt its TPU."""
 
         def busy_tpu() -> str | None:
-            for node in self.resources("nodes"):
+            for node in self.resources("nodes", "instances"):
                 if any(during in each["command"] for each in self.control.processes(node["name"])):
                     return str(node["name"])
             if self.is_over():
