@@ -7,6 +7,7 @@ from html import unescape
 import pytest
 from fastapi.testclient import TestClient
 
+from tests.emulator.compute import Compute
 from tests.emulator.helpers import Cloud, node_spec
 from tests.results.making import STEADY, make_journal, make_plan, run_night, run_nights
 from tpuflow.core import journal as j
@@ -293,10 +294,22 @@ def test_held_tpus_are_this_deployments_and_of_dags_that_the_user_may_see(cloud,
     assert "did not answer, and may hold more: us-east5-b" in read(client, "/held")
 
 
+def test_a_slice_on_compute_engine_is_held_once_also_while_it_waits(cloud, client, emulator):
+    compute = Compute(emulator)
+    labels = Owner(deployment="ours", dag="jax", run="r", test="t").labels(1, 1, None)
+    with compute.http:
+        compute.slice("tpu-0", labels=labels)
+        cloud.control.stockout("us-east5-b")
+        compute.insert_slice("tpu-1", labels=labels)
+    cloud.control.disable_api("tpu")
+    page = read(client, "/held")
+    assert (re.findall(r"tpu-(\d)", page), page.count("tpu7x-16")) == (["0", "1"], 2)
+
+
 def test_a_silent_api_holds_up_neither_the_overview_nor_the_list(cloud, client, last, monkeypatch):
     assert "None in the project" in read(client, "/held")
     monkeypatch.setattr("tpuflow.web.held.SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("TPUFLOW_API_ENDPOINT", f"127.0.0.1:{silent.getsockname()[1]}")
         assert "Asking the Cloud TPU API" in read(client, "/")
-        assert "Not known. The Cloud TPU API did not answer" in read(client, "/held")
+        assert "Not known. Google Cloud did not answer" in read(client, "/held")
