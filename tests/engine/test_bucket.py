@@ -12,7 +12,8 @@ from google.oauth2.credentials import Credentials
 from tpuflow.backends.cloud import Cloud
 from tpuflow.core.names import Owner
 from tpuflow.results.pages.evidence import gather
-from tpuflow.tools.doctor.checks import Scope, examine
+from tpuflow.tools.doctor.checks import examine
+from tpuflow.tools.doctor.scope import Scope
 
 ADMITTED = Credentials("admitted")
 

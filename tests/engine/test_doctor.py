@@ -14,7 +14,9 @@ from tests.support.leases import ZONE, until
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner
 from tpuflow.demo.airflow import outside_environment
-from tpuflow.tools.doctor.checks import FOR_IAP, NEEDED, WANTED, Scope, examine
+from tpuflow.tools.doctor.checks import examine
+from tpuflow.tools.doctor.project import FOR_IAP, WANTED
+from tpuflow.tools.doctor.scope import Scope
 
 OWNER = Owner(deployment="tests", dag="doctor", run="run", test="doctor")
 GET_POLICY = "cloudresourcemanager.projects.getIamPolicy"
@@ -115,7 +117,8 @@ async def test_credentials_that_give_no_token_stop_the_rest(bench):
     ],
 )
 async def test_a_missing_permission_is_named_with_its_role(bench, missing, status, remedy):
-    asked = [*NEEDED, *WANTED, *FOR_IAP]
+    needs = bench.cloud.backends["tpu_api"].requirements
+    asked = [*needs.needed, *needs.wanted, *WANTED, *FOR_IAP]
     granted = {"permissions": [name for name in asked if name != missing]}
     replies = {"cloudresourcemanager.projects.testIamPermissions": granted, GET_POLICY: {}}
     async with described_api("cloudresourcemanager", replies) as (url, calls):
@@ -180,8 +183,10 @@ from tpuflow import TpuDoctorOperator
 with DAG("checks"):
     good = TpuDoctorOperator(task_id="good", zone="us-east5-b", accelerator="v6e-4", create=True)
     bad = TpuDoctorOperator(task_id="bad", gcp_conn_id="absent")
+    other = TpuDoctorOperator(task_id="other", compute=True)
 context = {"run_id": "run", "ti": SimpleNamespace(map_index=-1)}
 print("passed:", *(each["check"] for each in good.execute(context) if each["status"] == "ok"))
+print("asked:", other.execute(context)[1]["detail"])
 try:
     bad.execute(context)
 except AirflowFailException as error:
@@ -201,5 +206,6 @@ def test_the_task_returns_its_findings_or_fails_with_them(emulator, tmp_path):
     }
     done = subprocess.run([sys.executable, "-c", TASK], env=env, capture_output=True, text=True)
     assert "passed: credentials api artifacts zone type runtime ssh\n" in done.stdout, done.stderr
+    assert "asked: compute.googleapis.com answers" in done.stdout
     assert "raised: failed credentials There is no Airflow connection 'absent'" in done.stdout
     assert emulator.control.state()["nodes"] == []

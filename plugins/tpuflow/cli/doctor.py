@@ -11,13 +11,17 @@ from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:
     from tpuflow.settings import Settings
-    from tpuflow.tools.doctor.checks import CheckResult, Scope
+    from tpuflow.tools.doctor.findings import CheckResult
+    from tpuflow.tools.doctor.scope import Scope
 
 
 def doctor(
     zone: Annotated[str | None, typer.Option("--zone", "-z", help="Check this zone.")] = None,
     accelerator: Annotated[str | None, typer.Option(help="Check this type there.")] = None,
     runtime: Annotated[str | None, typer.Option(help="Default: the usual for the type.")] = None,
+    compute: Annotated[
+        bool, typer.Option("--compute", help="Check Compute Engine, as TPU7x implies.")
+    ] = False,
     tpu: Annotated[str | None, typer.Option(help="Log in to this existing TPU.")] = None,
     create: Annotated[
         bool,
@@ -35,12 +39,13 @@ def doctor(
     import asyncio
     from dataclasses import asdict
 
-    from tpuflow.tools.doctor.checks import Scope
+    from tpuflow.tools.doctor.scope import Scope
 
     if not create and (network or subnetwork or not external_ips):
         raise BadInput("--network, --subnetwork and --no-external-ips need --create.")
     new = {"tier": tier, "network": network, "subnetwork": subnetwork, "external_ips": external_ips}
-    scope = Scope.of(zone, accelerator, runtime, tpu, new if create else None, wait)
+    provisioning = "compute" if compute else None
+    scope = Scope.of(zone, accelerator, runtime, tpu, new if create else None, wait, provisioning)
     with stopping_as_for_ctrl_c():  # Which gives the TPU back.
         findings = asyncio.run(_examine(load_settings(project), scope))
     if as_json:

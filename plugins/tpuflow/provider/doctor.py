@@ -26,6 +26,8 @@ class TpuDoctorOperator(TpuConnectedOperator):
     :param tpu: An existing TPU in the zone, to check SSH and the way to the internet (templated).
     :param create: Check those on a new TPU, the smallest of the type's family. True, or further
         fields of `Tpu`, such as `tier` and `subnetwork`.
+    :param compute: Check Compute Engine, as a TPU7x type implies. Default: the first API that the
+        project has switched on.
     :param wait: How long to wait for the TPU, and again for logging in.
     :param project_id: Default: the setting's, then the connection's (templated).
     """
@@ -49,6 +51,7 @@ class TpuDoctorOperator(TpuConnectedOperator):
         create: bool | Mapping[str, Any] = False,
         wait: str | float | timedelta = "10m",
         project_id: str | None = None,
+        compute: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -57,16 +60,19 @@ class TpuDoctorOperator(TpuConnectedOperator):
         self.runtime = runtime
         self.tpu = tpu
         self.create = create
+        self.compute = compute
         self.wait = wait
         self.project_id = project_id
 
     def execute(self, context: Context) -> list[dict[str, str]]:
-        from tpuflow.tools.doctor.checks import Scope, examine
+        from tpuflow.tools.doctor.checks import examine
+        from tpuflow.tools.doctor.scope import Scope
 
         hook = self.hook
         new = self.create if isinstance(self.create, Mapping) else {} if self.create else None
         with bad_input_is_final():
-            scope = Scope.of(self.zone, self.accelerator, self.runtime, self.tpu, new, self.wait)
+            asked = self.zone, self.accelerator, self.runtime, self.tpu, new, self.wait
+            scope = Scope.of(*asked, provisioning="compute" if self.compute else None)
             settings, project = hook.settings, self.project_id
             with suppress(BadInput):  # Missing credentials are a finding.
                 project = project or hook.project

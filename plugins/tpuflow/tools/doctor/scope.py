@@ -1,0 +1,95 @@
+"""What the doctor is asked to check."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from tpuflow.backends.requirements import Requirements
+from tpuflow.core.accelerators import Accelerator, parse_accelerator
+from tpuflow.core.durations import parse_duration
+from tpuflow.core.errors import BadInput
+from tpuflow.core.tpu import Place, Tpu
+from tpuflow.core.validation import first_error
+from tpuflow.core.zones import ZONES, expand_zone
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What to check beyond the project. Each part is optional."""
+
+    zone: str | None = None
+    accelerator: str | None = None
+    runtime: str | None = None
+    #: The TPU to log in to: an existing one, or one to make and release.
+    tpu: Tpu | None = None
+    #: Seconds for getting that TPU, and as many for logging in.
+    wait: float = 600
+    #: None stands for the first that the project uses.
+    backend: str | None = None
+    #: The user chose the type of the TPU to make.
+    is_exact: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        zone: str | None = None,
+        accelerator: str | None = None,
+        runtime: str | None = None,
+        existing: str | None = None,
+        new: Mapping[str, Any] | None = None,
+        wait: str | float | timedelta = wait,
+        provisioning: str | None = None,
+    ) -> Self:
+        """Read a user's words. `new` asks for a TPU to be made, with these further fields."""
+        if not zone and (accelerator or runtime or existing or new is not None):
+            raise BadInput("Checking a type, a runtime or a TPU needs a zone.")
+        if existing and new is not None:
+            raise BadInput("Name an existing TPU or ask to create one, not both.")
+        if (seconds := parse_duration(wait)) <= 0:
+            raise BadInput("The wait must be longer than zero.")
+        zone, tpu = expand_zone(zone) if zone else None, None
+        asked = {"accelerator": accelerator, "runtime": runtime}
+        chosen = {"provisioning": provisioning} if provisioning else {}
+        if existing:
+            tpu = _tpu(zone, {"existing": existing, **chosen})
+        elif new is not None:
+            small = {"accelerator": _smallest_like(accelerator), "tier": "spot"}
+            tpu = _tpu(zone, {**asked, **small, **chosen, **new})
+        backend = _backend_implied({**asked, **chosen}, tpu)
+        return cls(zone, accelerator, runtime, tpu, seconds, backend, "accelerator" in (new or {}))
+
+    def tpu_in(self, needs: Requirements, offered: Sequence[str]) -> Tpu:
+        """One that is to be made comes from the backend under check, in a size that it offers."""
+        assert self.tpu
+        if self.tpu.existing:
+            return self.tpu
+        fields = {**self.tpu.model_dump(exclude_unset=True), **needs.tpu_fields}
+        if not self.is_exact:
+            fields["accelerator"] = _smallest_like(self.accelerator, offered)
+        return _tpu(self.zone, fields)
+
+
+def _backend_implied(fields: Mapping[str, Any], tpu: Tpu | None) -> str | None:
+    if tpu and not tpu.existing and "provisioning" in tpu.model_fields_set:
+        return tpu.places("")[0].backend
+    # A TPU to borrow has a backend only if its fields leave no choice.
+    return Place(project="", zone="", tpu=_tpu(ZONES[0], {"existing": "any", **fields})).backend
+
+
+def _smallest_like(accelerator: str | None, offered: Sequence[str] = ()) -> str:
+    if not accelerator:
+        raise BadInput("Creating a TPU needs an accelerator, such as v6e-1.")
+    family = parse_accelerator(accelerator).generation
+    names = [Accelerator(family, size).name for size in sorted(family.sizes)]
+    return next((name for name in names if name in offered), names[0])
+
+
+def _tpu(zone: str | None, fields: Mapping[str, Any]) -> Tpu:
+    try:
+        return Tpu.model_validate({"allow_unlisted": True, "zones": zone, **fields})
+    except ValidationError as error:
+        location, cause = first_error(error)
+        raise BadInput(": ".join(["The TPU", *map(str, location), cause])) from None
