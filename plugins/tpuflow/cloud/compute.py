@@ -14,6 +14,12 @@ from tpuflow.settings import Settings
 
 PAGE_SIZE = 500
 OPERATION_TIMEOUT = 600
+#: The errors of an instance group come without an HTTP status.
+_BY_ERROR_CODE = {
+    "INVALID_FIELD_VALUE": code.INVALID_ARGUMENT,
+    "PERMISSIONS_ERROR": code.PERMISSION_DENIED,
+    "RESOURCE_NOT_FOUND": code.NOT_FOUND,
+}
 
 
 class Compute(RestApi):
@@ -83,7 +89,8 @@ def fault_of(operation: Mapping[str, Any], chips: int = 0) -> Fault | None:
     """A quota whose limit is below `chips` is not worth waiting for."""
     if not (errors := operation.get("error", {}).get("errors")):
         return None
-    status = BY_HTTP_STATUS.get(operation.get("httpErrorStatusCode", 0), code.INTERNAL)
+    otherwise = _BY_ERROR_CODE.get(errors[0].get("code"), code.INTERNAL)
+    status = BY_HTTP_STATUS.get(operation.get("httpErrorStatusCode", 0), otherwise)
     message = "; ".join(f"{each.get('code')}: {each.get('message')}" for each in errors)
     return classify(status, message, final=True, cores=chips)
 

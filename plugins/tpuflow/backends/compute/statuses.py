@@ -20,7 +20,13 @@ _VM_PHASES = {
     **dict.fromkeys(("TERMINATED", "STOPPED", "SUSPENDED"), Phase.LOST),
 }
 #: A group tries again for ever, even after these.
-_HOPELESS = {FaultKind.QUOTA_TOO_SMALL, FaultKind.DENIED, FaultKind.INVALID, FaultKind.WRONG_PLACE}
+_HOPELESS = {
+    FaultKind.QUOTA_TOO_SMALL,
+    FaultKind.DENIED,
+    FaultKind.INVALID,
+    FaultKind.NOT_FOUND,
+    FaultKind.WRONG_PLACE,
+}
 
 
 def status_of(parts: Parts) -> TpuStatus:
