@@ -106,6 +106,28 @@ def test_an_async_delete_ends_the_cost_and_a_second_takes_the_rest(control, cli)
     assert left(control) == {}
 
 
+def test_what_an_async_delete_leaves_does_not_keep_the_name_taken(control, cli):
+    create(cli, "x", "tpu7x-16")
+    cli("delete", "x", "-y", "--async")
+    eventually(lambda: left(control).keys() == THEIR_PARTS.keys())
+    create(cli, "x", "tpu7x-32")
+    assert listed(cli, "accelerator", "state") == [("tpu7x-32", "READY")]
+
+
+def test_a_failed_slice_is_priced_while_its_vms_run(control, cli):
+    create(cli, "x", "tpu7x-16")
+    control.fail_slice("x")
+    (row,) = json.loads(cli("sweep", "--dry-run", "--json").out)
+    assert (row["reason"], row["usd_per_hour"]) == ("dead", 8 * 12)
+
+
+def test_a_node_of_gke_is_not_listed(cli, stranger):
+    vm = {**properties(), "name": "node", "labels": {"goog-gke-node": ""}}
+    vm["machineType"] = f"zones/{ZONE}/machineTypes/{vm['machineType']}"
+    stranger.do("POST", GROUPS.replace("instanceGroupManagers", "instances"), vm)
+    assert listed(cli) == []
+
+
 @pytest.mark.parametrize("where", [("-z", ZONE), ()], ids=["with-zone", "without"])
 def test_a_members_name_deletes_its_slice_but_no_strangers_template(control, cli, stranger, where):
     member = stranger.slice()[0]["name"]

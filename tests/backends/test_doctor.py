@@ -17,7 +17,7 @@ TEST_PERMISSIONS = "cloudresourcemanager.projects.testIamPermissions"
 @pytest.mark.parametrize(
     ("scope", "machine"),
     [
-        (Scope.of(ZONE, "tpu7x-16", new={}), "tpu7x-standard-1t"),
+        (Scope.of(ZONE, "tpu7x-16", new={}), "tpu7x-standard-4t"),
         (Scope.of(ZONE, "v6e-16", new={}, **COMPUTE), "ct6e-standard-1t"),
         (Scope.of(ZONE, "v5p-16", new={}), "ct5p-hightpu-4t"),
     ],

@@ -78,6 +78,8 @@ class Parts:
         """A group of several VMs that has no workload policy is a pool of TPUs, and not one."""
         if self.group and self.group.get("targetSize", 0) > 1 and not policy_path(self.group):
             return False
+        if "goog-gke-node" in self.properties.get("labels", {}):  # Its cluster would make it again.
+            return False
         machine_type = self.properties.get("machineType", "")
         return bool(re.fullmatch(TPU_MACHINE_TYPE, machine_type) or self.description)
 

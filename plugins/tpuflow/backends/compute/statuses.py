@@ -77,7 +77,10 @@ def _of_slice(parts: Parts, group: Json) -> TpuStatus:
         is_stopped = not _has_time_limit(parts.properties)
         return TpuStatus(Phase.LOST, "STOPPED" if is_stopped else "EMPTY", is_stopped=is_stopped)
     if members and all(member.phase is Phase.LOST for member in members):
-        return TpuStatus(Phase.LOST, "PREEMPTED")
+        is_stopped = parts.properties.get("scheduling", {}).get("provisioningModel") != "SPOT"
+        return TpuStatus(
+            Phase.LOST, "STOPPED" if is_stopped else "PREEMPTED", is_stopped=is_stopped
+        )
     if len(members) < group["targetSize"] or state in ("INCOMPLETE", "ACTIVATING"):
         return TpuStatus(Phase.PROVISIONING, "PROVISIONING")
     if odd := next((member for member in members if member.phase is not Phase.READY), None):
@@ -89,11 +92,11 @@ def _of_slice(parts: Parts, group: Json) -> TpuStatus:
 
 
 def _while_filling(progress: Json, members: list[TpuStatus], chips: int) -> TpuStatus:
+    if any(member.phase is not Phase.QUEUED for member in members):
+        return TpuStatus(Phase.PROVISIONING, "PROVISIONING")
     fault = _reason_to_wait(progress.get("lastProgressCheck", {}), chips)
     if fault and fault.kind in _HOPELESS:
         return TpuStatus(Phase.FAILED, "FAILED", fault=fault)
-    if any(member.phase is not Phase.QUEUED for member in members):
-        return TpuStatus(Phase.PROVISIONING, "PROVISIONING")
     return TpuStatus(Phase.QUEUED, "WAITING_FOR_RESOURCES", fault=fault)
 
 

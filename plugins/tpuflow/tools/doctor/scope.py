@@ -83,7 +83,8 @@ def _smallest_like(accelerator: str | None, offered: Sequence[str] = ()) -> str:
     if not accelerator:
         raise BadInput("Creating a TPU needs an accelerator, such as v6e-1.")
     family = parse_accelerator(accelerator).generation
-    names = [Accelerator(family, size).name for size in sorted(family.sizes)]
+    # Google documents no one-chip TPU7x outside GKE.
+    names = [Accelerator(family, size).name for size in sorted(family.sizes) if size != 2]
     return next((name for name in names if name in offered), names[0])
 
 

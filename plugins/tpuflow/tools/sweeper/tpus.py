@@ -148,7 +148,9 @@ class Sweeper:
 
     def _cost(self, tpu: FoundTpu) -> float | None:
         status, spec = tpu.status, tpu.place.tpu
-        if status.is_dead or status.is_stopped or status.phase is Phase.QUEUED:
+        # A slice can fail while its VMs go on running.
+        is_over = status.is_dead and not (tpu.state == "FAILED" and tpu.rows[0].has_node)
+        if is_over or status.is_stopped or status.phase is Phase.QUEUED:
             return 0
         if (known := spec.known_type) is None:
             return None

@@ -24,7 +24,8 @@ class TpuAdmin:
     async def create(self, place: Place, name: str, expires: float | None, wait: bool) -> None:
         settings, cloud = self.services.settings, self.services.cloud
         describe = partial(cloud.describe, place.project, place.zone, name)
-        if found := await with_retries(settings, describe):
+        found = await with_retries(settings, describe)
+        if found and found.status.phase is not Phase.PARTIAL:
             raise BadInput(f"{name} exists already in {place.zone} ({found.status.detail}).")
         owner = Owner(deployment=settings.identity()[0], dag="create", run="cli", test=name)
         await self.make(place, name, owner.labels(0, 0, expires and time.time() + expires), wait)
