@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tpuflow.cli.common import Project, load_settings, open_cloud
-from tpuflow.cli.naming import Zone
+from tpuflow.cli.lookup import Zone
 from tpuflow.cli.options import INTERRUPTED, pairs, secret_references
 from tpuflow.cli.terminal import Log, echo, stop_signals
 from tpuflow.core.errors import BadInput

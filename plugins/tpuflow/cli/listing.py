@@ -16,7 +16,7 @@ from tpuflow.cli.common import (
     print_json,
     print_table,
 )
-from tpuflow.cli.naming import Zone, fetch_inventory
+from tpuflow.cli.lookup import Zone, fetch_inventory
 from tpuflow.core.errors import BadInput
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpuflow.cli.common import Project
-from tpuflow.cli.naming import Zone, locate
+from tpuflow.cli.lookup import Zone, locate
 from tpuflow.cli.options import Yes, confirm
-from tpuflow.cli.orders import Order
 from tpuflow.cli.terminal import echo
+from tpuflow.cli.tpu_command import TpuCommand
 from tpuflow.core.errors import BadInput, TpuflowError
 
 if TYPE_CHECKING:
@@ -28,39 +28,39 @@ def release(
     yes: Yes = False,
 ) -> None:
     """Free a dead run's turn under `max_tpus`, with its TPU, or its lock on a borrowed TPU."""
-    order = Order(zone=zone, project=project)
-    if not (name.startswith("tpuflow-") and _free_slot(name, order, yes)):
-        _free_lock(name, order, yes)
+    command = TpuCommand(zone=zone, project=project)
+    if not (name.startswith("tpuflow-") and _free_slot(name, command, yes)):
+        _free_lock(name, command, yes)
 
 
-def _free_slot(name: str, order: Order, yes: bool) -> bool:
+def _free_slot(name: str, command: TpuCommand, yes: bool) -> bool:
     from tpuflow.store.database import Store
     from tpuflow.tools.tpus.find import NoSuchTpu
 
-    claims = Store.open(order.settings).claims
+    claims = Store.open(command.settings).claims
     if not (keys := claims.keys_held_by(name)):
         return False
     target = None
     with suppress(NoSuchTpu):
-        target = locate(order.settings, name, zone=None)  # Its run may have tried several.
+        target = locate(command.settings, name, zone=None)  # Its run may have tried several.
     if target is None:
-        project = order.settings.project
+        project = command.settings.project
         echo(f"There is no TPU {name} in {project}. For another project, pass --project.", err=True)
     what = f"Delete {target}, and free its turn" if target else f"Free the turn of {name}"
     confirm(f"{what}? Only if its run is dead.", yes)
     if target:
-        order.with_admin(name, lambda admin: admin.delete(target, wait=True))
+        command.with_admin(name, lambda admin: admin.delete(target, wait=True))
     for key in keys:
         claims.give_back(key, name)
     echo(f"{name}: released.")
     return True
 
 
-def _free_lock(name: str, order: Order, yes: bool) -> None:
+def _free_lock(name: str, command: TpuCommand, yes: bool) -> None:
     from tpuflow.tools.tpus.ssh import choose_login, enter
 
-    target = order.locate(name)
-    login = choose_login(order.settings, target.status, None, for_jobs=True)
+    target = command.locate(name)
+    login = choose_login(command.settings, target.status, None, for_jobs=True)
 
     async def look(admin: "TpuAdmin") -> "tuple[Access, str]":
         access = await enter(admin.services, target, login, "all")
@@ -72,11 +72,11 @@ def _free_lock(name: str, order: Order, yes: bool) -> None:
             raise BadInput(f"No run holds a lock on {name}, or a turn under that name.")
         return access, holders[0]
 
-    access, holder = order.with_admin(name, look)
+    access, holder = command.with_admin(name, look)
     confirm(
         f"{name} is in use by {holder}. End its job, and unlock? Only if that run is dead.", yes
     )
-    order.with_admin(name, lambda _: _take_over(access, holder))
+    command.with_admin(name, lambda _: _take_over(access, holder))
     echo(f"{name}: released.")
 
 

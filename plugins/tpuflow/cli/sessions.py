@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpuflow.cli.common import Json, Project, load_settings, open_cloud, print_json
-from tpuflow.cli.naming import Name, Zone, locate
+from tpuflow.cli.lookup import Name, Zone, locate
 from tpuflow.cli.options import INTERRUPTED, DryRun, User
 from tpuflow.core.errors import BadInput, TpuflowError
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tpuflow.cli.common import need_project
-from tpuflow.cli.naming import Name
+from tpuflow.cli.lookup import Name
 from tpuflow.cli.options import Yes, confirm, grouped, pairs
-from tpuflow.cli.orders import Order
 from tpuflow.cli.terminal import echo
+from tpuflow.cli.tpu_command import TpuCommand
 from tpuflow.core.errors import BadInput, TpuflowError, TryAgain
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ Repeated = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="
 
 @grouped
 def create(
-    order: Order,
+    command: TpuCommand,
     accelerator: Annotated[
         str, typer.Option("--accelerator-type", "--accelerator", "-a", help="Such as v6e-8.")
     ],
@@ -69,7 +69,7 @@ def create(
     lifetime = parse_duration(expires) if expires else None
     script = {"startup-script": read_script(startup_script)} if startup_script else {}
     place = _place(
-        order,
+        command,
         {"description": description, "cidr_block": cidr},
         accelerator=accelerator,
         tier=tier,
@@ -86,70 +86,72 @@ def create(
         labels=pairs(label, "--label"),
         metadata=pairs(metadata, "--metadata") | script,
     )
-    chosen = order.with_admin(name, lambda admin: choose_name(admin.services.cloud, place, name))
-    if order.dry_run:
-        return order.tell(chosen, place, f"would create {place}")
-    order.with_admin(chosen, lambda admin: admin.create(place, chosen, lifetime, order.wait))
-    return order.tell(chosen, place, "READY" if order.wait else "requested", undo="delete")
+    chosen = command.with_admin(name, lambda admin: choose_name(admin.services.cloud, place, name))
+    if command.dry_run:
+        return command.report(chosen, place, f"would create {place}")
+    command.with_admin(chosen, lambda admin: admin.create(place, chosen, lifetime, command.wait))
+    return command.report(chosen, place, "READY" if command.wait else "requested", undo="delete")
 
 
 @grouped
-def delete(name: Name, order: Order, yes: Yes = False) -> None:
+def delete(name: Name, command: TpuCommand, yes: Yes = False) -> None:
     """Delete a TPU and its queued resource. A babysitter's watch and job are ended first."""
     from tpuflow.tools.tpus.find import NoSuchTpu
     from tpuflow.tools.tpus.recreate import SavedSpec
 
     try:
-        target = order.locate(name)
+        target = command.locate(name)
     except NoSuchTpu:
-        if key := _watch_of(name, order):
-            return _call_off(key, order, yes)
+        if key := _watch_of(name, command):
+            return _call_off(key, command, yes)
         raise
-    if order.dry_run:
-        return order.tell(target.name, target.place, f"would delete {target}")
+    if command.dry_run:
+        return command.report(target.name, target.place, f"would delete {target}")
     confirm(f"Delete {target}, with its boot disks?", yes)
     try:
-        SavedSpec.of(target, unwanted=True).save(order.settings)
+        SavedSpec.of(target, unwanted=True).save(command.settings)
     except TpuflowError as error:
         echo(f"warning: {error} `tpuflow recreate` will not bring it back.", err=True)
-    order.with_admin(target.name, lambda admin: admin.delete(target, order.wait))
-    status = "deleted" if order.wait else "deleting"
-    return order.tell(target.name, target.place, status, undo="recreate")
+    command.with_admin(target.name, lambda admin: admin.delete(target, command.wait))
+    status = "deleted" if command.wait else "deleting"
+    return command.report(target.name, target.place, status, undo="recreate")
 
 
 @grouped
-def start(name: Name, order: Order) -> None:
+def start(name: Name, command: TpuCommand) -> None:
     """Start a stopped TPU."""
-    target = order.locate(name)
+    target = command.locate(name)
     if target.status.detail == "READY":
-        return order.tell(target.name, target.place, "READY")
-    if order.dry_run:
-        return order.tell(target.name, target.place, f"would start {target}")
-    order.with_admin(target.name, lambda admin: admin.set_running(target, True, order.wait))
-    return order.tell(target.name, target.place, "READY" if order.wait else "starting", undo="stop")
+        return command.report(target.name, target.place, "READY")
+    if command.dry_run:
+        return command.report(target.name, target.place, f"would start {target}")
+    command.with_admin(target.name, lambda admin: admin.set_running(target, True, command.wait))
+    return command.report(
+        target.name, target.place, "READY" if command.wait else "starting", undo="stop"
+    )
 
 
 @grouped
-def stop(name: Name, order: Order, yes: Yes = False) -> None:
+def stop(name: Name, command: TpuCommand, yes: Yes = False) -> None:
     """Stop a TPU, keeping its disk. A babysitter's watch and job are ended first."""
     from tpuflow.tools.tpus.admin import check_can_stop
 
-    target = order.locate(name)
+    target = command.locate(name)
     if target.status.detail == "STOPPED":
-        return order.tell(target.name, target.place, "STOPPED")
+        return command.report(target.name, target.place, "STOPPED")
     check_can_stop(target)
-    if order.dry_run:
-        return order.tell(target.name, target.place, f"would stop {target}")
+    if command.dry_run:
+        return command.report(target.name, target.place, f"would stop {target}")
     confirm(f"Stop {target}, and all that runs on it?", yes)
-    order.with_admin(target.name, lambda admin: admin.set_running(target, False, order.wait))
-    status = "STOPPED" if order.wait else "stopping"
-    return order.tell(target.name, target.place, status, undo="start")
+    command.with_admin(target.name, lambda admin: admin.set_running(target, False, command.wait))
+    status = "STOPPED" if command.wait else "stopping"
+    return command.report(target.name, target.place, status, undo="start")
 
 
 @grouped
 def recreate(
     name: Name,
-    order: Order,
+    command: TpuCommand,
     runtime: Runtime = None,
     preempted: Annotated[bool, typer.Option("--preempted", help="Only if it is lost.")] = False,
     commands: Annotated[
@@ -163,43 +165,47 @@ def recreate(
     yes: Yes = False,
 ) -> None:
     """Delete a TPU and make it again with the same spec, or bring back a deleted one."""
-    if commands and not order.wait:
+    if commands and not command.wait:
         raise BadInput("--command runs once the TPU is ready, so it cannot go with --async.")
-    if _recreate(name, order, runtime, yes, unlisted, only_if_lost=preempted, retry=retry):
-        _run_here(commands or [], order.as_json)
+    if _recreate(name, command, runtime, yes, unlisted, only_if_lost=preempted, retry=retry):
+        _run_here(commands or [], command.as_json)
 
 
 @grouped
 def reimage(
-    name: Name, order: Order, runtime: Runtime = None, unlisted: Unlisted = False, yes: Yes = False
+    name: Name,
+    command: TpuCommand,
+    runtime: Runtime = None,
+    unlisted: Unlisted = False,
+    yes: Yes = False,
 ) -> None:
     """Give a TPU a fresh system. The API has no such call, so this recreates it."""
-    _recreate(name, order, runtime, yes, unlisted)
+    _recreate(name, command, runtime, yes, unlisted)
 
 
-def _watch_of(name: str, order: Order) -> str | None:
+def _watch_of(name: str, command: TpuCommand) -> str | None:
     from tpuflow.tools.babysitter.watches import find_watch
 
     try:
-        return find_watch(order.settings, need_project(order.settings), order.zone, name)
+        return find_watch(command.settings, need_project(command.settings), command.zone, name)
     except TryAgain as error:
         echo(f"warning: a babysitter may be about to make {name} again. {error}", err=True)
         return None
 
 
-def _call_off(key: str, order: Order, yes: bool) -> None:
+def _call_off(key: str, command: TpuCommand, yes: bool) -> None:
     """Its babysitter is between two TPUs, and about to make the next."""
     project, zone, name = key.split("/")
-    if order.dry_run:
-        return order.reply(name, zone, "would end its babysitter's watch")
+    if command.dry_run:
+        return command.reply(name, zone, "would end its babysitter's watch")
     confirm(f"{name} is gone for now. End its babysitter's watch, and what that asks for?", yes)
-    order.with_admin(name, lambda admin: admin.call_off(project, zone, name))
-    return order.reply(name, zone, "deleted")
+    command.with_admin(name, lambda admin: admin.call_off(project, zone, name))
+    return command.reply(name, zone, "deleted")
 
 
 def _recreate(
     name: str,
-    order: Order,
+    command: TpuCommand,
     runtime: str | None,
     yes: bool,
     unlisted: bool,
@@ -212,10 +218,10 @@ def _recreate(
     from tpuflow.tools.tpus.find import NoSuchTpu
 
     try:
-        found = order.locate(name)
+        found = command.locate(name)
     except NoSuchTpu:
-        project = need_project(order.settings)
-        old, saved = None, recreating.saved_spec(order.settings, project, name, order.zone)
+        project = need_project(command.settings)
+        old, saved = None, recreating.saved_spec(command.settings, project, name, command.zone)
         if saved is None:
             raise
     else:
@@ -223,38 +229,41 @@ def _recreate(
     plan = saved.with_runtime(runtime)
     if only_if_lost and (not old.status.is_dead if old else saved.unwanted):
         state = old.status.detail if old else "deleted"
-        order.tell(plan.name, plan.place, f"left alone, as it is {state}")
+        command.report(plan.name, plan.place, f"left alone, as it is {state}")
         return False
     if plan.place.tpu.runtime != saved.place.tpu.runtime and not unlisted:
-        order.with_admin(plan.name, lambda admin: recreating.check_runtime(admin, plan.place))
+        command.with_admin(plan.name, lambda admin: recreating.check_runtime(admin, plan.place))
     software = plan.place.tpu.runtime or plan.place.tpu.boot_image or "the usual image"
     what = f"{old or plan.name} with {'runtime ' if plan.place.tpu.runtime else ''}{software}"
-    if order.dry_run:
-        order.tell(plan.name, plan.place, f"would recreate {what}")
+    if command.dry_run:
+        command.report(plan.name, plan.place, f"would recreate {what}")
         return False
     confirm(f"Recreate {what}? It starts with empty boot disks.", yes)
-    order.with_admin(
-        plan.name, lambda admin: recreating.recreate(admin, plan, old, retry=retry, wait=order.wait)
+    command.with_admin(
+        plan.name,
+        lambda admin: recreating.recreate(admin, plan, old, retry=retry, wait=command.wait),
     )
-    order.tell(plan.name, plan.place, "READY" if order.wait else "requested")
+    command.report(plan.name, plan.place, "READY" if command.wait else "requested")
     return True
 
 
-def _place(order: Order, more: dict[str, Any], **fields: Any) -> "Place":
+def _place(command: TpuCommand, more: dict[str, Any], **fields: Any) -> "Place":
     from tpuflow.core.tpu import Place, Tpu, unqueued_by_default
     from tpuflow.suites.building import explained
     from tpuflow.suites.tree import adopt
     from tpuflow.suites.validation import validate
 
-    if order.zone is None:
+    if command.zone is None:
         raise BadInput("A new TPU needs --zone.")
     # With a runtime given, the type and zone may be newer than our tables.
-    fields |= {"zones": [order.zone], "allow_unlisted": bool(fields["runtime"])}
+    fields |= {"zones": [command.zone], "allow_unlisted": bool(fields["runtime"])}
     with explained():
         tpu = validate(Tpu, adopt(unqueued_by_default(fields)))
     if tpu.provisioning == "compute" and more["cidr_block"]:
         raise BadInput("Compute Engine takes no --range. Use --subnetwork.")
-    return Place(project=need_project(order.settings), zone=order.zone, tpu=tpu, node_fields=more)
+    return Place(
+        project=need_project(command.settings), zone=command.zone, tpu=tpu, node_fields=more
+    )
 
 
 def _run_here(commands: list[str], as_json: bool) -> None:

@@ -24,8 +24,8 @@ from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
 from tpuflow.provider.last_good import SuiteFile
-from tpuflow.provider.moves import release_if_moved
 from tpuflow.provider.release import release_lost_leases
+from tpuflow.provider.replanning import release_if_moved
 from tpuflow.provider.report import TpuReportOperator
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.provider.upstream import NOT_CHOSEN, check_upstream

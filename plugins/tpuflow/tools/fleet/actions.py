@@ -12,9 +12,9 @@ from tpuflow.engine.access import Login
 from tpuflow.remote.routes import Connection
 from tpuflow.tools.access import Access
 from tpuflow.tools.fleet.jobs import DONE_BEFORE, Job
+from tpuflow.tools.fleet.project import FleetProject
 from tpuflow.tools.fleet.report import Answer
 from tpuflow.tools.fleet.shell import Task, execute
-from tpuflow.tools.fleet.site import Site
 from tpuflow.tools.fleet.spec import Host
 from tpuflow.tools.leasing import NOT_OURS, InteractiveLease
 
@@ -47,10 +47,10 @@ async def run_task(
 
 
 @dataclass(frozen=True)
-class Visit:
+class HostActions:
     """One host, as the survey found it."""
 
-    site: Site
+    project: FleetProject
     login: Login
     host: Host
     seen: TpuStatus
@@ -59,7 +59,7 @@ class Visit:
 
     @cached_property
     def lease(self) -> InteractiveLease:
-        return self.site.lease(self.host)
+        return self.project.lease(self.host)
 
     @property
     def may_cost(self) -> bool:
@@ -103,7 +103,7 @@ class Visit:
             ) from None
         seen, asked = lease.status, lease.has_sent("create")
         done = "replaced" if lease.has_sent("delete") else "created" if asked else "up already"
-        if not self.site.made(seen) or not (asked or setup):
+        if not self.project.made(seen) or not (asked or setup):
             return [Answer(True, done)]
         try:
             access = await lease.log_in(seen, self.login, is_new=seen.uid != self.seen.uid)
@@ -119,10 +119,10 @@ class Visit:
         """It runs detached, so an `up` that was cut short is taken up where it was."""
         try:
             async with (
-                access.worker_group(f"setup-{self.site.spec.name}") as worker_group,
+                access.worker_group(f"setup-{self.project.spec.name}") as worker_group,
                 asyncio.timeout(timeout),
             ):
-                job = Job(worker_group, min(self.site.settings.poll_interval, 2))
+                job = Job(worker_group, min(self.project.settings.poll_interval, 2))
                 if await job.start(setup, secrets, once=True) is DONE_BEFORE:
                     return [Answer(True, done)]
                 ends = await job.follow(lambda *_: None, wait=True)
@@ -152,5 +152,5 @@ class Visit:
         self, name: str, action: Callable[[Job], Awaitable[list[Answer]]]
     ) -> list[Answer]:
         access = await self.access()
-        async with access.worker_group(f"fleet-{self.site.spec.name}.{name}") as worker_group:
-            return await action(Job(worker_group, min(self.site.settings.poll_interval, 2)))
+        async with access.worker_group(f"fleet-{self.project.spec.name}.{name}") as worker_group:
+            return await action(Job(worker_group, min(self.project.settings.poll_interval, 2)))

@@ -27,16 +27,16 @@ from tpuflow.remote.routes import Connection
 from tpuflow.settings import Settings
 from tpuflow.tools.access import login_of
 from tpuflow.tools.fleet import transfer
-from tpuflow.tools.fleet.actions import Visit, on_workers, run_task
+from tpuflow.tools.fleet.actions import HostActions, on_workers, run_task
 from tpuflow.tools.fleet.file import load_fleet
 from tpuflow.tools.fleet.firewall import parse_source_range
 from tpuflow.tools.fleet.jobs import Job
+from tpuflow.tools.fleet.project import FleetProject
 from tpuflow.tools.fleet.report import Answer, HostResult, Report
 from tpuflow.tools.fleet.shell import Task, command_line, read_script, script_line
-from tpuflow.tools.fleet.site import Site
 from tpuflow.tools.fleet.spec import FleetSpec, Host, with_index
 
-Action = Callable[[Visit], Awaitable[list[Answer]]]
+Action = Callable[[HostActions], Awaitable[list[Answer]]]
 Seconds = float | str
 
 
@@ -86,11 +86,11 @@ class Fleet:
     def status(self) -> Report:
         """Say what state each host is in. It fails for unknown states, and for dropped hosts."""
 
-        async def work(site: Site) -> Report:
-            report = await self._visit_all(site, Visit.status)
-            return replace(report, notes=tuple(await site.strays() if self._is_whole else ()))
+        async def work(project: FleetProject) -> Report:
+            report = await self._on_all_hosts(project, HostActions.status)
+            return replace(report, notes=tuple(await project.strays() if self._is_whole else ()))
 
-        return self._at_site(work)
+        return self._in_project(work)
 
     def up(
         self, *, allow_ssh_from: str | None = None, timeout: Seconds = "30m", dry_run: bool = False
@@ -100,30 +100,34 @@ class Fleet:
         source = allow_ssh_from and parse_source_range(allow_ssh_from)
         secrets = self._secrets({}) if any(setups.values()) and not dry_run else {}
 
-        async def act(visit: Visit) -> list[Answer]:
-            setup = setups[visit.host]
-            return await (visit.plan_up(setup) if dry_run else visit.up(setup, secrets, seconds))
+        async def act(actions: HostActions) -> list[Answer]:
+            setup = setups[actions.host]
+            return await (
+                actions.plan_up(setup) if dry_run else actions.up(setup, secrets, seconds)
+            )
 
-        async def work(site: Site) -> Report:
+        async def work(project: FleetProject) -> Report:
             networks = {host.group.network for host in self.hosts}
-            notes = await site.firewall.open(networks, source, dry_run) if source else []
-            return replace(await self._visit_all(site, act), notes=tuple(notes))
+            notes = await project.firewall.open(networks, source, dry_run) if source else []
+            return replace(await self._on_all_hosts(project, act), notes=tuple(notes))
 
-        return self._at_site(work)
+        return self._in_project(work)
 
     def down(self, *, timeout: Seconds = "30m", dry_run: bool = False) -> Report:
         """Delete the hosts and see them gone. The whole fleet takes its firewall rules along."""
         seconds = parse_duration(timeout)
 
-        async def work(site: Site) -> Report:
-            report = await self._visit_all(site, lambda visit: visit.down(seconds, dry_run))
+        async def work(project: FleetProject) -> Report:
+            report = await self._on_all_hosts(
+                project, lambda actions: actions.down(seconds, dry_run)
+            )
             if not self._is_whole:
                 return report
-            strays = await site.strays()
-            rules = await site.firewall.close(dry_run) if report.ok else []
+            strays = await project.strays()
+            rules = await project.firewall.close(dry_run) if report.ok else []
             return replace(report, notes=(*rules, *strays))
 
-        return self._at_site(work)
+        return self._in_project(work)
 
     def run(
         self,
@@ -177,13 +181,13 @@ class Fleet:
         """Show a detached job's log and wait for its end, or without `wait` say how it stands."""
         _check_job(job)
 
-        async def act(visit: Visit) -> list[Answer]:
+        async def act(actions: HostActions) -> list[Answer]:
             def mark(worker: int, lines: list[str]) -> None:
-                suffix = f"/w{worker}" if len(visit.seen.workers) > 1 else ""
+                suffix = f"/w{worker}" if len(actions.seen.workers) > 1 else ""
                 if lines:
-                    show("\n".join(f"[{visit.host.name}{suffix}] {line}" for line in lines))
+                    show("\n".join(f"[{actions.host.name}{suffix}] {line}" for line in lines))
 
-            return await visit.on_job(job, lambda found: found.follow(mark, wait))
+            return await actions.on_job(job, lambda found: found.follow(mark, wait))
 
         return self._each(act)
 
@@ -196,7 +200,7 @@ class Fleet:
 
         if dry_run:
             return self._rehearse(lambda _: Answer(True, f"would stop {job!r}"))
-        return self._each(lambda visit: visit.on_job(job, stop))
+        return self._each(lambda actions: actions.on_job(job, stop))
 
     def copy(self, source: str | os.PathLike[str], target: str, *, dry_run: bool = False) -> Report:
         """Copy a local file or folder to every host. `{index}` is filled in in both paths."""
@@ -277,25 +281,25 @@ class Fleet:
             return self._rehearse(lambda host: Answer(True, "would run", tasks[host].shown))
         secrets = self._secrets(references)
 
-        async def act(visit: Visit) -> list[Answer]:
+        async def act(actions: HostActions) -> list[Answer]:
             async def start(found: Job) -> list[Answer]:
-                return [await found.start(tasks[visit.host], secrets, kill_after=seconds)]
+                return [await found.start(tasks[actions.host], secrets, kill_after=seconds)]
 
             if job is not None:
-                return await visit.on_job(job, start)
-            return await run_task(await visit.access(), tasks[visit.host], secrets, seconds)
+                return await actions.on_job(job, start)
+            return await run_task(await actions.access(), tasks[actions.host], secrets, seconds)
 
         return self._each(act)
 
     def _transfer(self, move: Callable[[Host, Connection, Worker], Awaitable[str]]) -> Report:
         turns = asyncio.Semaphore(transfer.AT_ONCE)
 
-        async def act(visit: Visit) -> list[Answer]:
+        async def act(actions: HostActions) -> list[Answer]:
             async def on_one(connection: Connection, worker: Worker) -> Answer:
                 async with turns:
-                    return Answer(True, await move(visit.host, connection, worker))
+                    return Answer(True, await move(actions.host, connection, worker))
 
-            return await on_workers(await visit.access(), on_one)
+            return await on_workers(await actions.access(), on_one)
 
         return self._each(act)
 
@@ -303,15 +307,17 @@ class Fleet:
         return Report(tuple(_result(host, describe(host)) for host in self.hosts))
 
     def _each(self, action: Action) -> Report:
-        return self._at_site(lambda site: self._visit_all(site, action))
+        return self._in_project(lambda project: self._on_all_hosts(project, action))
 
-    async def _visit_all(self, site: Site, action: Action) -> Report:
-        login, survey = login_of(self._settings, self._user), await site.survey(self.hosts)
+    async def _on_all_hosts(self, project: FleetProject, action: Action) -> Report:
+        login, survey = login_of(self._settings, self._user), await project.survey(self.hosts)
         self.standing = set()
-        by_host = {host: Visit(site, login, host, survey[host], self.standing) for host in survey}
+        by_host = {
+            host: HostActions(project, login, host, survey[host], self.standing) for host in survey
+        }
         self.standing.update(host.name for host, each in by_host.items() if each.may_cost)
 
-        async def visit(host: Host) -> list[HostResult]:
+        async def on_host(host: Host) -> list[HostResult]:
             try:
                 answers = await action(by_host[host])
             except TpuflowError as error:
@@ -322,13 +328,13 @@ class Fleet:
             self.on_done(results)
             return results
 
-        async with asyncio.TaskGroup() as visits:  # When cancelled, it lets each stop its command.
-            tasks = [visits.create_task(visit(host)) for host in self.hosts]
+        async with asyncio.TaskGroup() as group:  # When cancelled, it lets each stop its command.
+            tasks = [group.create_task(on_host(host)) for host in self.hosts]
         return Report(tuple(result for task in tasks for result in task.result()))
 
-    def _at_site(self, work: Callable[[Site], Awaitable[Report]]) -> Report:
+    def _in_project(self, work: Callable[[FleetProject], Awaitable[Report]]) -> Report:
         settings = self._settings
-        if not (project := self.spec.project or settings.project):
+        if not (project_id := self.spec.project or settings.project):
             raise BadInput(
                 "No Google Cloud project. Set `project` in the file, or TPUFLOW_PROJECT."
             )
@@ -336,8 +342,10 @@ class Fleet:
         raise_open_file_limit()
 
         async def main() -> Report:
-            async with aclosing(Site(self.spec, Cloud(settings, credentials), project)) as site:
-                return await work(site)
+            async with aclosing(
+                FleetProject(self.spec, Cloud(settings, credentials), project_id)
+            ) as project:
+                return await work(project)
 
         return _block_on(main())
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from tpuflow.cli.common import Json, Project, load_settings, open_cloud, print_json
-from tpuflow.cli.naming import Zone, locate
+from tpuflow.cli.lookup import Zone, locate
 from tpuflow.cli.options import INTERRUPTED, DryRun
 from tpuflow.cli.terminal import Log, echo, stopping_as_for_ctrl_c
 
@@ -24,7 +24,7 @@ NoWait = Annotated[bool, typer.Option("--async", help="Return once the cloud has
 
 
 @dataclass(frozen=True)
-class Order:
+class TpuCommand:
     zone: Zone = None
     no_wait: NoWait = False
     project: Project = None
@@ -66,7 +66,7 @@ class Order:
             )
             raise typer.Exit(INTERRUPTED) from None
 
-    def tell(self, name: str, place: "Place", status: str, undo: str | None = None) -> None:
+    def report(self, name: str, place: "Place", status: str, undo: str | None = None) -> None:
         command = undo and f"tpuflow {undo} {name} --zone {place.zone} --project {place.project}"
         self.reply(name, place.zone, status, command)
 

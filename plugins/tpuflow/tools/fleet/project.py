@@ -22,16 +22,16 @@ from tpuflow.tools.fleet.spec import FleetSpec, Group, Host
 from tpuflow.tools.leasing import InteractiveLease
 
 
-class Site:
+class FleetProject:
     """Belongs to one event loop."""
 
-    def __init__(self, spec: FleetSpec, cloud: Cloud, project: str) -> None:
-        self.spec, self.settings, self.project = spec, cloud.settings, project
+    def __init__(self, spec: FleetSpec, cloud: Cloud, project_id: str) -> None:
+        self.spec, self.settings, self.id = spec, cloud.settings, project_id
         self._cloud, self._compute = cloud, Compute(cloud.settings, cloud.credentials)
         self._owner = spec.owner(self.settings.identity()[0])
         self._paces = defaultdict[bool, Pace](partial(Pace, spec.calls_per_minute))
         self._places = {id(group): self._place_of(group) for group in spec.groups}
-        self.firewall = Firewall(self._compute, project, self._owner)
+        self.firewall = Firewall(self._compute, project_id, self._owner)
 
     async def aclose(self) -> None:
         await self._cloud.close()
@@ -63,7 +63,7 @@ class Site:
             (host.zone, host.name, self._places[id(host.group)].backend)
             for host in self.spec.select()
         }
-        inventory = await self._cloud.list(self.project, backends=(*TPU_BACKENDS, "vm"))
+        inventory = await self._cloud.list(self.id, backends=(*TPU_BACKENDS, "vm"))
         made = (
             (tpu.place.zone, tpu.name, tpu.place.backend)
             for tpu in inventory.tpus
@@ -77,14 +77,14 @@ class Site:
         ]
 
     def _place_of(self, group: Group) -> Place:
-        place = group.place(self.project)
+        place = group.place(self.id)
         tags = (*place.tpu.tags, network_tag(self._owner))
         return place.model_copy(update={"tpu": place.tpu.model_copy(update={"tags": tags})})
 
     async def _survey_zone(self, hosts: Sequence[Host]) -> dict[Host, TpuStatus]:
         place = self._places[id(hosts[0].group)]
         try:
-            listing = partial(self._cloud.backend(place).list, self.project, place.zone)
+            listing = partial(self._cloud.backend(place).list, self.id, place.zone)
             inventory = await with_retries(self.settings, listing)
             if inventory.unreachable:
                 raise TpuflowError("it did not answer")
