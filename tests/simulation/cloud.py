@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
 
 from google.auth.credentials import AnonymousCredentials
 from google.rpc import code_pb2 as code
@@ -62,6 +63,8 @@ class SimulatedCloud:
         self.stale_until, self.stale, self.stale_parts = 0, {}, []
         #: What happens to the next call of each kind.
         self.traps = {}
+        #: The call that is taking effect has long been given up on.
+        self.is_late = False
         self.tpu_api, self.compute = SimulatedTpuApi(self), SimulatedCompute(self)
 
     def connect(self):
@@ -83,7 +86,6 @@ class SimulatedCloud:
             body["scheduling"]["instanceTerminationAction"] = "STOP"
             return LoneVm(self, zone, {**body, "labels": labels})
         bodies = requests.slice_parts(place, name, labels, metadata)
-        bodies["template"]["properties"]["labels"] = labels
         kinds = ("template", "policy")
         parts = [Part(self, part_path(kind, PROJECT, zone, name), bodies[kind]) for kind in kinds]
         return Slice(self, zone, bodies["group"], parts)
@@ -144,7 +146,7 @@ class SimulatedCloud:
         return reply
 
     def _take_effect_late(self, effect):
-        try:
+        self.is_late = True
+        with suppress(CloudError):
             effect()
-        except CloudError:
-            return
+        self.is_late = False

@@ -15,8 +15,8 @@ from tpuflow.core.errors import TpuflowError
 from tpuflow.core.policy import FLEET
 from tpuflow.engine import access
 from tpuflow.remote import Unreachable
-from tpuflow.tools.fleet.actions import Visit
-from tpuflow.tools.fleet.site import Site
+from tpuflow.tools.fleet.actions import HostActions
+from tpuflow.tools.fleet.project import FleetProject
 from tpuflow.tools.leasing import InteractiveLease
 
 #: The commands of each style. The last is run until it succeeds.
@@ -25,26 +25,27 @@ SESSIONS = {
     "fleet_twice": ["up", "down", "up", "down"],
     "one_off": ["create", "log_in", "delete", "down"],
     "no_wait": ["request", "down"],
+    "second_thoughts": ["up", "request", "down"],
 }
 REMOVALS = ("down", "delete")
-TIMEOUT, PAUSE = 30 * MINUTE, 20
+TIMEOUT, PAUSE = 30 * MINUTE, 5
 LABELS = OWNER.labels(0, 0, None)
 HOST = namedtuple("Host", "name zone group")(OWNER.tpu_name, ZONES[0], None)
 
 
-class SiteOfOne(Site):
+class FleetOfOne(FleetProject):
     """The fleet's own survey, without a fleet's file."""
 
     def __init__(self, services, place):
         self.services, self.place, self.settings = services, place, services.settings
-        self.project, self._cloud, self._owner = PROJECT, services.cloud, OWNER
+        self.id, self._cloud, self._owner = PROJECT, services.cloud, OWNER
         self._places = {id(HOST.group): place}
 
     def lease(self, host):
         return InteractiveLease(self.services, self.place, host.name, FLEET, LABELS)
 
-    async def visit(self):
-        return Visit(self, LOGIN, HOST, (await self.survey([HOST]))[HOST], set())
+    async def host_actions(self):
+        return HostActions(self, LOGIN, HOST, (await self.survey([HOST]))[HOST], set())
 
 
 class Terminal(Controller):
@@ -75,8 +76,9 @@ class Terminal(Controller):
 
     async def _command(self, name):
         services, losses = self.new_process(), self.referee.losses
+        self.referee.made_late.clear()
         try:
-            succeeded = await getattr(self, f"_{name}")(SiteOfOne(services, self.plan.places[0]))
+            succeeded = await getattr(self, f"_{name}")(FleetOfOne(services, self.plan.places[0]))
         except TpuflowError as error:
             self.history.log("   ", f"failed: {error}")
             succeeded = False
@@ -84,34 +86,46 @@ class Terminal(Controller):
         self.referee.command_ended(name, succeeded, is_undisturbed=losses == self.referee.losses)
         return succeeded or len(self.tasks) > 1
 
-    async def _up(self, site):
-        return all(answer.ok for answer in await (await site.visit()).up(None, {}, TIMEOUT))
+    async def _up(self, fleet):
+        return all(answer.ok for answer in await (await fleet.host_actions()).up(None, {}, TIMEOUT))
 
-    async def _down(self, site):
-        return all(answer.ok for answer in await (await site.visit()).down(TIMEOUT, dry_run=False))
+    async def _down(self, fleet):
+        return all(
+            answer.ok for answer in await (await fleet.host_actions()).down(TIMEOUT, dry_run=False)
+        )
 
-    async def _log_in(self, site):
-        await (await site.visit()).access()
+    async def _log_in(self, fleet):
+        await (await fleet.host_actions()).access()
         return True
 
-    async def _create(self, site, wait=True):
-        await site.lease(HOST).create(LOGIN, wait=wait)
+    async def _create(self, fleet, wait=True):
+        await fleet.lease(HOST).create(LOGIN, wait=wait)
         return True
 
-    async def _request(self, site):
-        return await self._create(site, wait=False)
+    async def _request(self, fleet):
+        return await self._create(fleet, wait=False)
 
-    async def _delete(self, site):
-        found = await site.services.cloud.describe(PROJECT, HOST.zone, HOST.name)
-        if not (found and site.made(found.status)):
+    async def _delete(self, fleet):
+        found = await fleet.services.cloud.describe(PROJECT, HOST.zone, HOST.name)
+        if not (found and fleet.made(found.status)):
             return False
         await asyncio.sleep(PAUSE)  # They are asked whether they mean it.
-        await InteractiveLease(site.services, found.place, found.name).delete(found.status)
+        await InteractiveLease(fleet.services, found.place, found.name).delete(found.status)
         return True
 
 
 class CommandReferee(Referee):
     expects_an_expiry = False
+
+    def __init__(self, history):
+        super().__init__(history)
+        #: By late create calls, since the present command began.
+        self.made_late = []
+
+    def created(self, tpu):
+        super().created(tpu)
+        if self.history.cloud.is_late:
+            self.made_late.append(tpu)
 
     def note_look(self, tpu, silent):
         """No silence is a reason for a command to delete."""
@@ -119,7 +133,8 @@ class CommandReferee(Referee):
     def deleting(self, tpu):
         self.deleting_part(tpu)
         tasks = self.controller.tasks
-        is_lost = tpu.condemned or not tpu.is_live
+        # A command whose request has failed also clears away what a late call of its makes.
+        is_lost = tpu.condemned or not tpu.is_live or tpu in self.made_late
         holds = (tasks and tasks[0] in REMOVALS) or (is_lost and not tpu.is_stopped)
         self.check(holds, "no healthy job destroyed", f"deleted {tpu}, which was not lost")
 
@@ -146,6 +161,12 @@ class CommandHistory(History):
 
     def _connector(self, settings, key, *, zone, **addressing):
         return SimulatedConnector(self, zone)
+
+    def die(self, downtime, after_steps):
+        controller = self.controller
+        if after_steps is None and self.scenario.extra == "gives_up":
+            controller.tasks = controller.tasks[1:] or controller.tasks
+        super().die(downtime, after_steps)
 
     def finish(self):
         """Another's namesake makes `down` fail, so they take it away in the end."""

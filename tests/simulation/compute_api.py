@@ -17,6 +17,10 @@ def _not_found():
     return error(code.NOT_FOUND, "The resource was not found")
 
 
+def _as_member(vm):
+    return {"id": vm["id"], "instance": vm["selfLink"], "instanceStatus": vm["status"]}
+
+
 class SimulatedCompute(Compute):
     def __init__(self, cloud):
         self.cloud, self._settings = cloud, SETTINGS
@@ -27,7 +31,7 @@ class SimulatedCompute(Compute):
         _, _, scope, *rest = path.split("/")
         if verb == "GET" and scope == "aggregated":
             return {"items": self._list(rest[0], "-")}
-        if verb == "GET":
+        if verb == "GET" or path.endswith("/listManagedInstances"):
             self.cloud.admit("compute", "reads")
             return self._get(path, query, *rest)
         if verb == "DELETE":
@@ -71,21 +75,23 @@ class SimulatedCompute(Compute):
             return self._operation(self.operations[name])
         if verb == "getGuestAttributes":
             return self._host_keys(*self._find_vm(zone, name))
+        if collection == "instances":
+            tpu, _ = self._find_vm(zone, name)
+            return next(vm for vm in tpu.vms() if vm["name"] == name)
         found = self._find(path, zone, collection, name)
-        if isinstance(found, Part):
-            return found.body
-        group, vms = found.shown()
-        return group or vms[0]
+        if verb == "listManagedInstances":
+            return {"managedInstances": list(map(_as_member, found.vms()))}
+        return found.body if isinstance(found, Part) else found.shown()[0]
 
     def _search(self, collection, zone, text):
         if collection == "operations":
-            event = {"operationType": "compute.instances.preempted", "insertTime": ""}
+            event = {"operationType": "compute.instances.preempted", "insertTime": "2027-01-15"}
             return [
                 event for t in self._in(zone) if t.was_preempted and text == f"targetId={t.uid}"
             ]
         if not text.startswith("name eq "):
             return self._list(collection, zone)
-        # A group's members are read with it, and are as fresh as it is.
+        # It may lack members, but those that it has are up to date.
         vms = (vm for tpu in self._in(zone) for vm in tpu.shown()[1])
         return [vm for vm in vms if re.fullmatch(text.removeprefix("name eq "), vm["name"])]
 

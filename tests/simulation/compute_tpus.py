@@ -46,7 +46,7 @@ class ComputeTpu(SimulatedTpu):
 
     def __init__(self, cloud, zone, name, properties, queued):
         metadata = {item["key"]: item["value"] for item in properties["metadata"]["items"]}
-        super().__init__(cloud, zone, name, properties["labels"], metadata, queued)
+        super().__init__(cloud, zone, name, properties.get("labels", {}), metadata, queued)
         self.properties, self.started_at = properties, self.created_at
         self.was_preempted = self.restarts = self.is_deleting = False
 
@@ -88,6 +88,11 @@ class ComputeTpu(SimulatedTpu):
     def path(self, collection, name):
         return f"projects/{PROJECT}/zones/{self.zone}/{collection}/{name}"
 
+    def vms(self):
+        """All of them, even while a listing lacks some."""
+        self.shown()
+        return self._vms
+
     def _vm(self, rank, **more):
         metadata = {**self.metadata, "ssh-keys": self.keys[rank], **more}
         items = [{"key": key, "value": value} for key, value in metadata.items()]
@@ -97,7 +102,7 @@ class ComputeTpu(SimulatedTpu):
             "id": f"{self.uid}{rank:03}" if self.queued else str(self.uid),
             "name": self.vm_name(rank),
             "selfLink": HOST + self.path("instances", self.vm_name(rank)),
-            "zone": f"zones/{self.zone}",
+            "zone": f"{HOST}projects/{PROJECT}/zones/{self.zone}",
             "status": "REPAIRING" if self.in_repair else self.node,
             "creationTimestamp": timestamp(self.created_at),
             "lastStartTimestamp": timestamp(self.started_at),
@@ -135,7 +140,8 @@ class LoneVm(ComputeTpu):
         return [(0, None, None)] if shape == "vanish" else [(0, None, "STOPPING"), end]
 
     def _show(self):
-        return None, [self._vm(0)]
+        self._vms = [self._vm(0)]
+        return None, self._vms
 
 
 class Slice(ComputeTpu):
@@ -176,18 +182,21 @@ class Slice(ComputeTpu):
     def _show(self):
         path = self.path("instanceGroupManagers", self.name)
         ranks = range(self.cloud.workers if self.node else 0)
-        vms = [self._vm(r, **{"created-by": path, "agent-worker-number": str(r)}) for r in ranks]
+        self._vms = [
+            self._vm(r, **{"created-by": path, "agent-worker-number": str(r)}) for r in ranks
+        ]
+        self._vms.sort(key=lambda vm: vm["name"])
         group = {
             **self.body,
             "id": str(self.uid),
             "selfLink": HOST + path,
-            "zone": f"zones/{self.zone}",
+            "zone": f"{HOST}projects/{PROJECT}/zones/{self.zone}",
             "creationTimestamp": timestamp(self.created_at),
             "instanceTemplate": HOST + self.body["instanceTemplate"],
             "targetSize": 0 if self.request == "EMPTY" else self.cloud.workers,
             "status": self._status(),
         }
-        return group, sorted(vms, key=lambda vm: vm["name"])[: self.endpoints_listed]
+        return group, self._vms[: self.endpoints_listed]
 
     def _status(self):
         if self.request == "FILLING":

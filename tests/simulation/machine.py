@@ -184,7 +184,7 @@ class CommandMachine(Machine):
     in_the_controller = {"die": IN_AIRFLOW["die"]}
     by_others = BY_PEOPLE
     #: Commands save no events, and take few steps.
-    moments = tuple(product((0, 0, 1, 2, 3), (0, 0, 15, 60, 150)))
+    moments = tuple(product((0, 0, 0, 1, 2, 3), (0, 0, 0, 1, 15, 60, 150)))
 
     def _history(self, dice):
         scenario = Scenario(

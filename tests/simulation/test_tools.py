@@ -67,7 +67,7 @@ def test_down_waits_for_the_unanswered_create_of_a_killed_command(begun, places,
 def test_a_stopped_host_fails_a_login_and_up_and_is_not_deleted(begun, places):
     history = begun(CommandHistory, places=places, workers=1, style="fleet")
     while not history.controller.results:
-        history.run(10)
+        history.run(1)
     tpu = history.tpu
     history.stop_the_tpu(HOUR)
     results = history.finish()
