@@ -63,6 +63,24 @@ def test_down_waits_for_the_unanswered_create_of_a_killed_command(begun, places,
     assert history.finish() == [("down", True)]
 
 
+def test_down_waits_for_an_unanswered_create_of_a_part_of_what_it_finds(begun):
+    history = begun(CommandHistory, places="compute", workers=2, style="no_wait")
+    history.run(0.5)
+    history.trap("create", "late")
+    history.run(1)
+    history.controller.restart(["down"])
+    assert (history.finish(), history.cloud.parts) == ([("down", True)], {})
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_unanswered_create_is_not_forgotten_when_the_next_command_succeeds(begun, workers):
+    history = begun(CommandHistory, places="compute", workers=workers, style="no_wait")
+    history.trap("create", "late")
+    history.run(0.5)
+    history.controller.restart(["request", "down"])
+    assert history.finish() == [("request", True), ("down", True)]
+
+
 @SINGLE_HOSTS
 def test_a_stopped_host_fails_a_login_and_up_and_is_not_deleted(begun, places):
     history = begun(CommandHistory, places=places, workers=1, style="fleet")

@@ -83,9 +83,10 @@ class InteractiveLease:
     async def delete(self, status: TpuStatus, *, wait: bool = True, **budgets: Any) -> None:
         """Return once a direct read finds nothing, or without `wait` once the delete is taken."""
         now, zone = self._services.now(), self._place.zone
-        events = attach(zone, status, now)
-        if not status.exists:
-            events = events[0], j.Called(at=self.unanswered_create() or 0, call="create")
+        request, adoption = attach(zone, status, now)
+        # What is there may be gone again before a create call that got no answer takes effect.
+        unanswered = j.Called(at=self.unanswered_create() or 0, call="create")
+        events = (request, adoption, unanswered) if status.exists else (request, unanswered)
         async with self._open(events, **budgets) as lease:
             await lease.ask_release()
             await lease.reach(Goal.RELEASED if wait else Goal.DELETING)
@@ -123,21 +124,23 @@ class InteractiveLease:
         place = self._place
         return self._services.settings.home / "creating" / place.project / place.zone / self._name
 
-    def _note_unanswered_create(self, journal: j.Journal) -> None:
+    def _note_unanswered_create(self, earlier: float | None, journal: j.Journal) -> None:
+        """An answer to this command's call says nothing about an `earlier` command's."""
         if not isinstance(journal.events[-1], j.Called | j.PartMade | j.Accepted | j.Rejected):
             return
         hold = Progress(journal).hold
+        sent_at = hold.unanswered[-1] if hold and hold.unanswered else earlier
         with suppress(OSError):  # A full disk must not keep a fleet from starting.
-            if hold and hold.unanswered:
+            if sent_at:
                 self._note.parent.mkdir(parents=True, exist_ok=True)
-                self._note.write_text(str(hold.unanswered[-1]))
+                self._note.write_text(str(sent_at))
             else:
                 self._note.unlink(missing_ok=True)
 
     def _open(self, events: Sequence[j.Event], login: Login | None = None, **budgets: Any) -> Lease:
         journal = j.Journal(events=(j.Began(at=self._services.now()), *events))
-        plan, save = self._plan(**budgets), self._note_unanswered_create
-        self._lease = Lease(plan, journal, self._services, save, login=login)
+        save = partial(self._note_unanswered_create, self.unanswered_create())
+        self._lease = Lease(self._plan(**budgets), journal, self._services, save, login=login)
         return self._lease
 
     def _plan(self, **budgets: Any) -> Plan:
