@@ -46,7 +46,7 @@ def test_a_tpu_is_created_listed_stopped_started_and_deleted_by_number(control, 
 
 def test_top_rides_out_a_failed_listing(control, cli, monkeypatch):
     strangers_node(control, "theirs")
-    control.fail("List*", 503, times=1)
+    control.fail("ListNodes", 503, times=1)
     pauses = iter([None])
     real_sleep = listing.time.sleep
 
