@@ -128,6 +128,77 @@ def test_a_node_of_gke_is_not_listed(cli, stranger):
     assert listed(cli) == []
 
 
+def test_a_sweep_that_is_denied_part_of_a_listing_takes_what_it_sees_and_fails(control, cli):
+    create(cli, "x", "tpu7x-16", "--tier", "spot", "--expires", "1s")
+    control.fail("ListResourcePolicies", 403)
+    eventually(lambda: "expired" in cli("sweep", "--dry-run", code=1).out)
+    assert "Compute Engine" in cli("sweep", "-y", code=1).err
+    assert left(control) == {}
+
+
+def test_a_tpu_that_a_denial_may_hide_is_not_plainly_called_missing(control, cli):
+    control.fail("*Instance*", 403)
+    for where in ((), ("-z", ZONE)):
+        assert "may be left out" in cli("delete", "x", *where, "-y", code=2).err
+
+
+def test_compute_engines_roles_are_enough_to_create_and_delete_there(control, cli):
+    control.fail("*Node*", 403)
+    control.fail("*QueuedResource*", 403)
+    create(cli, "1+", "tpu7x-8")
+    cli("delete", left(control)["instances"][0], "-y")
+    assert left(control) == {}
+
+
+def test_an_outage_of_compute_engine_holds_up_no_create_in_the_tpu_api(control, cli):
+    control.fail("*Instance*", 503)
+    create(cli, "1+", "v6e-8")
+    assert "Compute Engine" in cli("list", code=1).err
+
+
+def test_a_strangers_shape_and_time_limit_survive_a_recreate(control, cli, stranger):
+    limit = {"maxRunDuration": {"seconds": "3600"}, "instanceTerminationAction": "DELETE"}
+    vm = {**properties(), "machineType": "ct6e-standard-4t"}
+    vm["scheduling"] = {"onHostMaintenance": "TERMINATE", **limit}
+    template = stranger.do("POST", TEMPLATES, {"name": "tpu", "properties": vm})
+    shape = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": "2x4"}
+    policies = TEMPLATES.replace("instanceTemplates", "resourcePolicies")
+    policy = stranger.do("POST", policies, {"name": "tpu", "workloadPolicy": shape})
+    group = {
+        "name": "tpu",
+        "instanceTemplate": template["targetLink"],
+        "targetSize": 2,
+        "targetSizePolicy": {"mode": "BULK"},
+        "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
+        "resourcePolicies": {"workloadPolicy": policy["targetLink"]},
+    }
+    stranger.do("POST", GROUPS, group)
+    eventually(lambda: listed(cli, "state") == [("READY",)])
+    cli("recreate", "tpu", "-y")
+    made = control.requests("InsertInstanceTemplate")[-1]["body"]["properties"]
+    assert (made["scheduling"], len(left(control)["instances"])) == (vm["scheduling"], 2)
+
+
+async def test_the_same_request_with_another_expiry_finishes_the_slice(bench):
+    place, backend = place_of(bench, SLICE), bench.cloud.backends["compute"]
+    owner = Owner(deployment="tests", dag="create", run="cli", test="x")
+    for later in range(3):
+        operation = await backend.ensure(place, "x", owner.labels(0, 0, 4e9 + later), {}, None)
+    assert operation
+
+
+@pytest.mark.parametrize(
+    "before", [{"tpu": {"accelerator": "v6e-8"}}, {"vm": {"machine_type": "e2-small"}}]
+)
+def test_a_host_that_an_edit_moves_to_compute_engine_is_not_made_twice(control, make_fleet, before):
+    group = {"name": "t", "range": "0", "zone": ZONE}
+    make_fleet(group | before).up().check()
+    made = left(control)
+    edited = make_fleet(group | {"tpu": {"accelerator": "v6e-8", "provisioning": "compute"}})
+    assert "delete that first" in edited.up().failures[0].status
+    assert (edited.run("true").ok, edited.status().ok, left(control)) == (False, False, made)
+
+
 @pytest.mark.parametrize("where", [("-z", ZONE), ()], ids=["with-zone", "without"])
 def test_a_members_name_deletes_its_slice_but_no_strangers_template(control, cli, stranger, where):
     member = stranger.slice()[0]["name"]

@@ -118,3 +118,10 @@ def test_a_deployments_overlay_merges_and_counts_as_a_change():
     assert with_overlay(test, {"vllm": {"model": "m"}}) == (test, {})
     with pytest.raises(BadInput, match="'test_overlay', timout"):
         with_overlay(test, {"timout": "1m"})
+
+
+def test_another_type_stays_on_compute_engine_if_the_test_sizes_its_boot_disk():
+    tpu = {"accelerator": "tpu7x-8", "zones": "us-central1-c"}
+    sized, _ = apply(spec(tpu={**tpu, "boot_disk_gb": 900}), accelerator="v6e-8")
+    plain, _ = apply(spec(tpu=tpu), accelerator="v6e-8")
+    assert (sized.tpu[0].provisioning, plain.tpu[0].provisioning) == ("compute", "queued")

@@ -75,19 +75,25 @@ class Cloud:
         return await self._search(lambda backend: backend.describe(project, zone, name))
 
     async def _search(self, look: Callable[[Backend], Awaitable[T | None]]) -> T | None:
-        """The first backend's find. It is missing only if some backend has answered."""
-        unused = []
+        """The first backend's find. It is missing only if every backend in use has answered."""
+        denials = {}
         for key in TPU_BACKENDS:
             try:
                 if found := await look(self.backends[key]):
                     return found
             except CloudError as error:
-                if not is_unused(key, error):
-                    raise
-                unused.append(error)
-        if len(unused) == len(TPU_BACKENDS):
-            raise unused[0]
+                if error.fault.kind is not FaultKind.DENIED and not error.fault.api_disabled:
+                    raise self._naming(key, error) from error
+                denials[key] = error
+        for key, denial in denials.items():
+            if len(denials) == len(TPU_BACKENDS) or not is_unused(key, denial):
+                raise denial
         return None
+
+    def _naming(self, key: str, error: CloudError) -> CloudError:
+        """Google's own words may not say which API it was."""
+        message = f"{self.backends[key].requirements.title}: {error}"
+        return CloudError(error.fault.model_copy(update={"message": message}))
 
     async def list(
         self, project: str, zone: str | None = None, backends: tuple[str, ...] = TPU_BACKENDS
@@ -100,8 +106,9 @@ class Cloud:
             try:
                 part = await self.backends[key].list(project, zone)
             except CloudError as error:
-                (unused if is_unused(key, error) else whole.errors).append(error)
+                (unused if is_unused(key, error) else whole.errors).append(self._naming(key, error))
             else:
+                whole.errors += [self._naming(key, error) for error in part.errors]
                 whole.tpus += part.tpus
                 whole.unreachable = sorted({*whole.unreachable, *part.unreachable})
 
@@ -109,7 +116,7 @@ class Cloud:
         if len(unused) == len(backends):  # More likely the wrong project than an empty one.
             whole.errors = unused
         denied = (error for error in unused if not (error.fault.api_disabled or whole.errors))
-        whole.warnings = [f"TPUs on Compute Engine are left out: {error}" for error in denied]
+        whole.warnings = [f"Some TPUs may be left out. {error}" for error in denied]
         return whole
 
 

@@ -18,6 +18,7 @@ class ServiceAgent:
 
 @dataclass(frozen=True)
 class Requirements:
+    title: str
     #: As `gcloud services enable` takes it.
     service: str
     endpoint: str

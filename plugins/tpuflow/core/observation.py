@@ -59,7 +59,7 @@ class TpuStatus:
     #: Changes with each maintenance event.
     maintenance: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
-    #: Of the VMs after the first, where each has its own.
+    #: Of the VMs or nodes after the first, where each has its own.
     other_metadata: tuple[Mapping[str, str], ...] = ()
     #: One for each part that was seen, such as a queued resource and its node. No namesake has any.
     marks: tuple[str, ...] = ()

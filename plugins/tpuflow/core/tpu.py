@@ -60,6 +60,14 @@ def _zone(text: str, info: ValidationInfo) -> str:
     return parse_zone(text, allow_unlisted=info.data.get("allow_unlisted", False))
 
 
+def _boot_image(text: str, info: ValidationInfo) -> str:
+    if not (is_stored(info) or re.fullmatch(IMAGE, text)):
+        raise BadInput(
+            f"{text!r} is not `PROJECT/FAMILY`, or a path like `projects/.../images/...`."
+        )
+    return text
+
+
 def check_labels(labels: dict[str, str], info: ValidationInfo) -> dict[str, str]:
     if is_stored(info):
         return labels
@@ -112,7 +120,7 @@ class Tpu(Model):
     """How many slices one job runs across."""
     runtime: str | None = None
     """With the Cloud TPU API: the software version. Defaults to the usual one for the type."""
-    boot_image: str | None = Field(default=None, pattern=IMAGE)
+    boot_image: Annotated[str, AfterValidator(_boot_image)] | None = None
     """On Compute Engine: `PROJECT/FAMILY` or an image's path. Defaults to Google's for the type."""
     boot_disk_gb: int = Field(default=500, ge=10, le=65536)
     """On Compute Engine: the size of each worker's boot disk."""

@@ -120,7 +120,9 @@ class Overrides(Model):
             fields.update(accelerator=self.accelerator, existing=None)
             old, new = tpu.known_type, find_accelerator(self.accelerator)
             if old and new and old.generation != new.generation:
-                fields["runtime"] = None  # A runtime serves one generation.
+                fields.update(runtime=None, boot_image=None)  # Each serves one generation.
+            if "boot_disk_gb" in fields or fields.get("boot_image"):
+                fields["provisioning"] = tpu.provisioning
         if self.tier and not fields.get("existing"):
             fields["tier"] = self.tier
             if self.tier is not Tier.RESERVED:

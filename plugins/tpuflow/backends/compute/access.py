@@ -26,8 +26,8 @@ async def host_keys(api: Compute, vm_path: str) -> tuple[str, ...]:
 
 
 async def edit_ssh_keys(api: Compute, vms: Sequence[Json], edit: Callable[[str], str]) -> None:
-    """A status shows worker 0's keys, so it is changed last."""
-    for batch in (vms[1:], vms[:1]):
+    """One VM goes first, so that a call that is refused is not sent to dozens."""
+    for batch in (vms[:1], vms[1:]):
         await asyncio.gather(*(_edit_among_others(api, path_of(vm), edit) for vm in batch))
 
 

@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import Any
 
 from tpuflow.backends.adoption import users_labels, users_metadata
-from tpuflow.backends.compute.parts import Parts, metadata_of
+from tpuflow.backends.compute.parts import TIME_LIMITS, Parts, metadata_of
 from tpuflow.backends.compute.requests import PROVISIONING_MODELS
 from tpuflow.backends.compute.statuses import accelerator_of, health_of, status_of
 from tpuflow.backends.inventory import FoundTpu, ListedTpu
 from tpuflow.cloud.rest import Json
 from tpuflow.core.durations import HOUR
+from tpuflow.core.names import LeaseLabels
 from tpuflow.core.observation import Phase
 from tpuflow.core.tpu import Place, Tier, Tpu
 
@@ -32,7 +33,7 @@ ORPHANED_AFTER = HOUR
 def found_tpu(project: str, zone: str, name: str, parts: Parts, ssh_user: str) -> FoundTpu:
     status, (kind, outermost) = status_of(parts), next(parts.present())
     tpu = Tpu.from_stored({"zones": (zone,), "project": project, **_fields(parts, ssh_user)})
-    more = {"description": parts.properties.get("description")}
+    more = _further_fields(parts)
     row = ListedTpu(
         name=name,
         project=project,
@@ -50,7 +51,7 @@ def found_tpu(project: str, zone: str, name: str, parts: Parts, ssh_user: str) -
         backend="compute",
         members=[vm["name"] for vm in parts.instances if parts.group],
     )
-    machine_type = None if parts.is_tpu else parts.properties["machineType"].rpartition("/")[2]
+    machine_type = None if parts.is_tpu else more["machine_type"]
     place = Place(project=project, zone=zone, tpu=tpu, node_fields=more, machine_type=machine_type)
     remains: Any = "dead" if parts.group and status.is_dead else None
     if status.phase is Phase.PARTIAL and made_at < time.time() - ORPHANED_AFTER:
@@ -84,6 +85,19 @@ def _fields(parts: Parts, ssh_user: str) -> Json:
         "metadata": users_metadata(metadata, ssh_user),
         "disks": [_disk(disk) for disk in disks if disk is not boot and _outlives_its_vm(disk)],
         "secure_boot": vm.get("shieldedInstanceConfig", {}).get("enableSecureBoot", False),
+    }
+
+
+def _further_fields(parts: Parts) -> Json:
+    vm, lease = parts.properties, LeaseLabels.read(parts.labels)
+    scheduling = {} if lease and lease.expires_at else vm.get("scheduling", {})
+    limit = {key: scheduling[key] for key in TIME_LIMITS if key in scheduling}
+    return {
+        "description": vm.get("description"),
+        # One type's name may stand for one VM or for two.
+        "machine_type": vm.get("machineType", "").rpartition("/")[2],
+        "time_limit": limit,
+        "at_time_limit": scheduling.get("instanceTerminationAction"),
     }
 
 

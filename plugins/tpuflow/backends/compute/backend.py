@@ -18,7 +18,7 @@ from tpuflow.cloud.faults import CloudError, classify
 from tpuflow.cloud.rest import Json
 from tpuflow.cloud.sharing import SharedCalls
 from tpuflow.core.accelerators import GENERATIONS, Accelerator
-from tpuflow.core.names import is_resource_name
+from tpuflow.core.names import EXPIRES_LABEL, is_resource_name
 from tpuflow.core.observation import ABSENT, Phase, TpuStatus, Worker
 from tpuflow.core.outcomes import Fault, FaultKind
 from tpuflow.core.tpu import Place
@@ -49,8 +49,8 @@ class ComputeBackend:
         bodies = requests.slice_parts(place, name, labels, metadata)
         made = dict((await self._read(place.project, place.zone, name)).present())
         # A template cannot be edited, so an earlier request's must not serve this one.
-        ours = bodies["group"]["description"]
-        if "group" in made or any(part.get("description") != ours for part in made.values()):
+        ours = _request_of(bodies["group"])
+        if "group" in made or any(_request_of(part) != ours for part in made.values()):
             raise CloudError(classify(code.ALREADY_EXISTS, f"{name} exists already."))
         kind = next(kind for kind in bodies if kind not in made)
         if kind == "group":
@@ -113,7 +113,7 @@ class ComputeBackend:
     async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
         where = place.project, place.zone
         listing = await self._listings.get(where, lambda: self._list(*where))
-        parts = listing.tpus.get((place.zone, name))
+        parts = None if listing.denials else listing.tpus.get((place.zone, name))
         status = status_of(parts) if parts else None
         # Why a VM is stopped takes a read of its own.
         return None if status and status.detail == "STOPPED" else status
@@ -126,7 +126,7 @@ class ComputeBackend:
         tpus = [
             found_tpu(project, *key, parts, self._ssh_user) for key, parts in listing.tpus.items()
         ]
-        return Inventory(tpus, sorted(listing.unreachable))
+        return Inventory(tpus, sorted(listing.unreachable), listing.denials[:1])
 
     async def describe(self, project: str, zone: str, name: str) -> FoundTpu | None:
         parts = await self._read(project, zone, name)
@@ -204,6 +204,13 @@ class VmBackend(ComputeBackend):
 
 def _path(kind: str, place: Place, name: str) -> str:
     return part_path(kind, place.project, place.zone, name)
+
+
+def _request_of(part: Json) -> Json:
+    """The same command, given twice, differs only in the expiry. Either may finish the slice."""
+    about = read_description(part)
+    labels = {k: v for k, v in about.get("labels", {}).items() if k != EXPIRES_LABEL}
+    return {**about, "labels": labels}
 
 
 def _is_whole_tpu(parts: Parts) -> bool:

@@ -20,6 +20,7 @@ _SERIES = "|".join(each.series.name for each in GENERATIONS.values() if each.ser
 #: For `re`, and for the filter of a listing.
 TPU_MACHINE_TYPE = f".*({_SERIES})-[0-9]+t"
 LONGEST_NAME = 63
+TIME_LIMITS = ("maxRunDuration", "terminationTime")
 COLLECTIONS = {
     "vm": "instances",
     "group": "instanceGroupManagers",

@@ -26,6 +26,8 @@ class Listing:
     #: By zone and name.
     tpus: dict[tuple[str, str], Parts] = field(default_factory=lambda: defaultdict(Parts))
     unreachable: set[str] = field(default_factory=set)
+    #: Of the kinds that we may not list.
+    denials: list[CloudError] = field(default_factory=list)
 
 
 async def read_vm(api: Compute, project: str, zone: str, name: str) -> Parts:
@@ -108,10 +110,21 @@ async def list_tpus(api: Compute, project: str, zone: str | None) -> Listing:
 
     async def every(kind: str) -> list[Json]:
         path = f"projects/{project}/aggregated/{COLLECTIONS[kind]}"
-        return [part async for part in api.list(path, listing.unreachable)]
+        try:
+            return [part async for part in api.list(path, listing.unreachable)]
+        except CloudError as error:
+            if error.fault.kind is not FaultKind.DENIED:
+                raise
+            listing.denials.append(error)
+            return []
 
     groups, templates, policies = await asyncio.gather(*map(every, ("group", "template", "policy")))
     _add_slices(listing, groups, templates, policies)
+    # Only where it has shown no TPU may a denial pass for a backend that is not in use.
+    if listing.denials and not any(
+        it.members or (it.marks and it.is_tpu) for it in listing.tpus.values()
+    ):
+        raise listing.denials[0]
     # In a zone that did not answer, a template would seem to have lost its group.
     listing.tpus = {
         key: _without_strangers(parts)

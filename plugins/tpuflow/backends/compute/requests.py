@@ -36,7 +36,12 @@ _SCOPE_ALIASES = {
 
 
 def is_slice(place: Place) -> bool:
-    return bool(place.tpu.known_type and place.tpu.known_type.workers > 1)
+    return _count_vms(place) > 1
+
+
+def _count_vms(place: Place) -> int:
+    known = place.tpu.known_type
+    return known.chips // int(_machine_type(place).rpartition("-")[2][:-1]) if known else 1
 
 
 def instance(
@@ -70,7 +75,7 @@ def slice_parts(
         "group": {
             "baseInstanceName": name[:LONGEST_BASE_NAME].rstrip("-"),
             "instanceTemplate": template,
-            "targetSize": known.workers,
+            "targetSize": _count_vms(place),
             "targetSizePolicy": {"mode": "BULK"},
             "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
             "resourcePolicies": {"workloadPolicy": policy},
@@ -114,8 +119,8 @@ def _properties(place: Place, ours: Mapping[str, str], metadata: Mapping[str, st
 
 
 def _machine_type(place: Place) -> str:
-    if place.machine_type:
-        return place.machine_type
+    if given := place.machine_type or place.node_fields.get("machine_type"):
+        return str(given)
     assert place.tpu.known_type
     return machine_type_of(place.tpu.known_type)
 
@@ -141,7 +146,16 @@ def _scheduling(place: Place, labels: Mapping[str, str]) -> Json:
     elif takes_an_end and expires_at and expires_at < time.time() + FARTHEST_END:
         end = datetime.fromtimestamp(int(max(expires_at, time.time() + NEAREST_END)), UTC)
         scheduling |= {"terminationTime": end.isoformat(), "instanceTerminationAction": "DELETE"}
-    return scheduling
+    return scheduling | _adopted_time_limit(place)
+
+
+def _adopted_time_limit(place: Place) -> Json:
+    """A time that has passed would be refused."""
+    limit = place.node_fields.get("time_limit", {})
+    end = limit.get("terminationTime")
+    if not limit or (end and datetime.fromisoformat(end).timestamp() < time.time() + NEAREST_END):
+        return {}
+    return {**limit, "instanceTerminationAction": place.node_fields["at_time_limit"] or "DELETE"}
 
 
 def _affinity(reservation: str) -> Json:

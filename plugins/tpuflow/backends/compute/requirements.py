@@ -25,6 +25,7 @@ _WANTED = {
 
 def requirements(settings: Settings) -> Requirements:
     return Requirements(
+        title="Compute Engine",
         service="compute.googleapis.com",
         endpoint=settings.compute_endpoint,
         role=ROLE,

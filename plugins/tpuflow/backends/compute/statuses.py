@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tpuflow.backends.compute.parts import Parts, metadata_of
+from tpuflow.backends.compute.parts import TIME_LIMITS, Parts, metadata_of
 from tpuflow.cloud.compute import fault_of
 from tpuflow.cloud.rest import Json
 from tpuflow.core.accelerators import GENERATIONS, Accelerator, find_accelerator
@@ -136,7 +136,7 @@ def _topology(group: Json) -> Json:
 
 
 def _has_time_limit(properties: Json) -> bool:
-    return not {"maxRunDuration", "terminationTime"}.isdisjoint(properties.get("scheduling", {}))
+    return any(key in properties.get("scheduling", {}) for key in TIME_LIMITS)
 
 
 def _is_under_maintenance(vm: Json) -> bool:

@@ -7,6 +7,7 @@ from tpuflow.settings import Settings
 def requirements(settings: Settings) -> Requirements:
     verbs = ("create", "get", "list", "update", "delete")
     return Requirements(
+        title="The Cloud TPU API",
         service="tpu.googleapis.com",
         endpoint=settings.api_endpoint,
         role="roles/tpu.admin",

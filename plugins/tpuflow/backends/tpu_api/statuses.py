@@ -91,6 +91,7 @@ def of_nodes(nodes: Sequence[Node | None]) -> TpuStatus:
             node.health_description for node in present if "maintenance" in node.health_description
         ),
         metadata=dict(first.metadata),
+        other_metadata=tuple(dict(node.metadata) for node in present[1:]),
         marks=_marks(nodes),
         is_stopped=states[phase] in _STOPPED_NODES,
     )

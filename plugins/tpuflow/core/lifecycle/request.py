@@ -38,6 +38,8 @@ def _submit(s: Situation) -> Action:
         return s.abandon(FaultKind.TRANSIENT, cause)
     if s.tpu.exists and not is_ours:
         return _clear_the_name(s)
+    if is_ours and rejection and rejection.kind is FaultKind.EXISTS and s.hold.calls["create"] > 3:
+        return s.abandon(FaultKind.INTERNAL, f"parts of {s.name} were made for another request")
     # Safe even when the last read failed: a zone cannot hold the name twice.
     return s.paced("create", Create(valid_until=s.place_deadline))
 

@@ -146,6 +146,8 @@ class HostActions:
         self._check()
         if self.seen.phase is not Phase.READY:
             raise TpuflowError(f"not ready ({self.seen.detail})")
+        if not self.seen.accelerator and self.host.group.tpu:
+            raise TpuflowError("it is a VM without a TPU")
         return await self.lease.log_in(self.seen, self.login)
 
     async def on_job(

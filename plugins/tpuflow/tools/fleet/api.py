@@ -16,6 +16,7 @@ from typing import Any, Self
 from google.auth.credentials import Credentials
 
 from tpuflow.backends.cloud import Cloud
+from tpuflow.backends.inventory import FoundTpu
 from tpuflow.cloud.credentials import default_credentials
 from tpuflow.core.durations import parse_duration
 from tpuflow.core.errors import BadInput, StepRefused, TpuflowError
@@ -100,13 +101,18 @@ class Fleet:
         source = allow_ssh_from and parse_source_range(allow_ssh_from)
         secrets = self._secrets({}) if any(setups.values()) and not dry_run else {}
 
+        others: dict[tuple[str, str], FoundTpu] = {}
+
         async def act(actions: HostActions) -> list[Answer]:
             setup = setups[actions.host]
+            if other := others.get((actions.host.zone, actions.host.name)):
+                raise TpuflowError(f"it exists as {other.place}: delete that first")
             return await (
                 actions.plan_up(setup) if dry_run else actions.up(setup, secrets, seconds)
             )
 
         async def work(project: FleetProject) -> Report:
+            others.update(await project.made_otherwise())
             networks = {host.group.network for host in self.hosts}
             notes = await project.firewall.open(networks, source, dry_run) if source else []
             return replace(await self._on_all_hosts(project, act), notes=tuple(notes))

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from tpuflow.backends.cloud import TPU_BACKENDS, Cloud
+from tpuflow.backends.cloud import BACKENDS, Cloud
+from tpuflow.backends.inventory import FoundTpu, Inventory
 from tpuflow.cloud.compute import Compute
 from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.retries import with_retries
@@ -59,22 +60,24 @@ class FleetProject:
 
     async def strays(self) -> list[Answer]:
         """Name the machines that the fleet made, and that an edit of its file has left out."""
-        wanted = {
-            (host.zone, host.name, self._places[id(host.group)].backend)
-            for host in self.spec.select()
-        }
-        inventory = await self._cloud.list(self.id, backends=(*TPU_BACKENDS, "vm"))
-        made = (
-            (tpu.place.zone, tpu.name, tpu.place.backend)
-            for tpu in inventory.tpus
-            if self.made(tpu.status)
-        )
+        inventory = await self._cloud.list(self.id, backends=tuple(BACKENDS))
         unknown = "Could not look for hosts that the file has dropped"
-        stray = "is this fleet's and costs money, but is not in its file"
-        return [
-            *(Answer(True, f"{unknown}: {error}") for error in inventory.errors[:1]),
-            *(Answer(False, f"{n} in {z} {stray}.") for z, n, _ in sorted(set(made) - wanted)),
-        ]
+        notes = [Answer(True, f"{unknown}: {error}") for error in inventory.errors[:1]]
+        for (zone, name), tpu in sorted(self._left_out(inventory).items()):
+            cost = f"{name} in {zone} is this fleet's and costs money"
+            notes.append(Answer(False, f"{cost}, but is not in its file as {tpu.place}."))
+        return notes
+
+    async def made_otherwise(self) -> dict[tuple[str, str], FoundTpu]:
+        return self._left_out(await self._cloud.list(self.id, backends=tuple(BACKENDS)))
+
+    def _left_out(self, inventory: Inventory) -> dict[tuple[str, str], FoundTpu]:
+        """By zone and name."""
+        wanted = {(h.zone, h.name): self._places[id(h.group)] for h in self.spec.select()}
+        made = (
+            ((tpu.place.zone, tpu.name), tpu) for tpu in inventory.tpus if self.made(tpu.status)
+        )
+        return {key: tpu for key, tpu in made if not (key in wanted and _fits(tpu, wanted[key]))}
 
     def _place_of(self, group: Group) -> Place:
         place = group.place(self.id)
@@ -86,6 +89,7 @@ class FleetProject:
         try:
             listing = partial(self._cloud.backend(place).list, self.id, place.zone)
             inventory = await with_retries(self.settings, listing)
+            inventory.check()
             if inventory.unreachable:
                 raise TpuflowError("it did not answer")
         except TpuflowError as error:
@@ -107,3 +111,11 @@ class FleetProject:
             return await with_retries(self.settings, read)
         except CloudError as error:
             return TpuStatus.unknown(error.fault)
+
+
+def _fits(tpu: FoundTpu, place: Place) -> bool:
+    """A `vm` may have a TPU's machine type."""
+    is_that_vm = place.machine_type and place.machine_type == tpu.place.node_fields.get(
+        "machine_type"
+    )
+    return bool(is_that_vm or tpu.place.backend == place.backend)

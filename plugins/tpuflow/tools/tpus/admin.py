@@ -1,10 +1,12 @@
 """Creating, deleting, starting and stopping one TPU."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from tpuflow.backends.inventory import FoundTpu
+from tpuflow.cloud.faults import CloudError
 from tpuflow.cloud.retries import with_retries
 from tpuflow.core.errors import BadInput, TpuflowError
 from tpuflow.core.names import Owner
@@ -23,8 +25,10 @@ class TpuAdmin:
 
     async def create(self, place: Place, name: str, expires: float | None, wait: bool) -> None:
         settings, cloud = self.services.settings, self.services.cloud
-        describe = partial(cloud.describe, place.project, place.zone, name)
+        describe = partial(cloud.backend(place).describe, place.project, place.zone, name)
         found = await with_retries(settings, describe)
+        with suppress(CloudError):  # Only the backend that is to make it must answer.
+            found = found or await cloud.describe(place.project, place.zone, name)
         if found and found.status.phase is not Phase.PARTIAL:
             raise BadInput(f"{name} exists already in {place.zone} ({found.status.detail}).")
         owner = Owner(deployment=settings.identity()[0], dag="create", run="cli", test=name)
@@ -58,6 +62,8 @@ class TpuAdmin:
 
     async def set_running(self, tpu: FoundTpu, running: bool, wait: bool) -> None:
         place, backend = tpu.place, self.services.cloud.backend(tpu.place)
+        if running and tpu.kind not in ("node", "instance", "queued_resource"):
+            raise BadInput(f"{tpu} is a slice, which cannot be started. Use `tpuflow recreate`.")
         if not running:
             await end_watch(self.services, place.project, place.zone, tpu.name)
         if not tpu.is_same(await backend.observe(place, tpu.name)):

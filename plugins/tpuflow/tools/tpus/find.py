@@ -26,7 +26,8 @@ async def find_tpu(cloud: Cloud, project: str, typed: str, zone: str | None) -> 
         name, zone = await retried(partial(_look_up, cloud, project, typed, zone))
     if found := await retried(partial(cloud.describe, project, str(zone), name)):
         return found
-    raise NoSuchTpu(f"There is no TPU {name!r} in {zone} of {project}.")
+    warnings = (await cloud.list(project, zone)).warnings
+    raise NoSuchTpu(" ".join([f"There is no TPU {name!r} in {zone} of {project}.", *warnings]))
 
 
 async def _look_up(cloud: Cloud, project: str, typed: str, zone: str | None) -> tuple[str, str]:
@@ -42,7 +43,8 @@ async def _look_up(cloud: Cloud, project: str, typed: str, zone: str | None) -> 
             raise TpuflowError(f"{typed!r} may be in {silent}, which did not answer. Pass --zone.")
     if not rows:
         hint = nearest(typed, (row.name for row in inventory.rows))
-        raise NoSuchTpu(f"There is no TPU {typed!r} in {zone or 'any zone'} of {project}.{hint}")
+        missing = f"There is no TPU {typed!r} in {zone or 'any zone'} of {project}.{hint}"
+        raise NoSuchTpu(" ".join([missing, *inventory.warnings]))
     return rows[0].name, rows[0].zone
 
 
@@ -57,7 +59,8 @@ async def choose_name(cloud: Cloud, place: Place, typed: str) -> str:
     index = int(number[1])
     if number[2]:
         inventory = await cloud.list(place.project)
-        inventory.check()
+        if inventory.errors:  # Only the backend that is to make it must answer.
+            inventory = await cloud.backend(place).list(place.project)
         taken = {index_of(row.name) for row in inventory.rows}
         while index in taken:
             index += 1
