@@ -26,7 +26,7 @@ from tpuflow.core.observation import (
     WorkerView,
 )
 from tpuflow.core.outcomes import Fault, FaultKind, Outcome
-from tpuflow.core.plan import Budgets, Limit, Plan
+from tpuflow.core.plan import Budgets, Limit, Plan, Watch
 from tpuflow.core.progress import Progress
 from tpuflow.core.steps import Stall, Step
 from tpuflow.core.tpu import Tpu
@@ -381,3 +381,14 @@ def test_work_that_is_bound_to_versions_is_repeated_when_they_change(bound, late
     story.journal = story.journal.with_step(first).with_step(WORK)
     story.add(*passing("setup", vllm="1"), *passing("first"), j.Interrupted(at=0))
     assert Progress(story.add(*passing("setup", vllm=later)).journal).next_step.name == next_step
+
+
+def test_a_watch_spares_a_tpu_that_someone_stops_after_it_was_given_up():
+    story = Story(plan={"watch": Watch()}).running()
+    story.add(j.Abandoned(at=10, fault=fault(FaultKind.PREEMPTED)))
+    assert isinstance(story.at(20, REPAIRING), a.Delete)
+    stopped = replace(READY, phase=Phase.LOST, detail="STOPPED", is_stopped=True)
+    assert isinstance(story.at(30, replace(stopped, phase=Phase.CLOSING)), a.Wait)
+    assert isinstance(story.at(40, stopped), j.Spared)
+    assert "for someone to start" in story.at(HOUR, stopped).reason
+    assert isinstance(story.at(2 * HOUR, READY, worker(RunState.MISSING)), j.Connected)

@@ -180,6 +180,12 @@ class Abandoned(BaseEvent):
     ran_unseen: bool = False
 
 
+class Spared(BaseEvent):
+    """Someone has stopped the abandoned TPU before it was deleted, so it is held again."""
+
+    kind: Literal["spared"] = "spared"
+
+
 class Revisited(BaseEvent):
     """A borrowed TPU that this journal does not hold still grants us access, and is cleaned up."""
 
@@ -274,6 +280,7 @@ Event = Annotated[
     | Restarted
     | Interrupted
     | Abandoned
+    | Spared
     | Revisited
     | Vacated
     | Postponed

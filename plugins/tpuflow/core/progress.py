@@ -312,6 +312,10 @@ class Progress:
         else:
             self.refusals.append(Refusal(self.held.place, event.fault, event.at))
 
+    @apply.register
+    def _spared(self, event: j.Spared) -> None:
+        self.held.abandoned, self.held.boot = None, Boot(since=event.at)
+
     def _begin_removal(self, event: j.BaseEvent) -> None:
         self.removing_since = self.removal_clock = event.at
         self.tried_to_delete = False

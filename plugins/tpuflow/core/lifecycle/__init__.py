@@ -10,7 +10,7 @@ from tpuflow.core.lifecycle.placement import find_a_place, reason_to_stop_asking
 from tpuflow.core.lifecycle.places import move_on_or_fail
 from tpuflow.core.lifecycle.removal import clear_for_next_request, release
 from tpuflow.core.lifecycle.request import follow_request
-from tpuflow.core.lifecycle.sharing import respect_others
+from tpuflow.core.lifecycle.sharing import respect_others, spare_if_stopped
 from tpuflow.core.lifecycle.situation import Situation
 from tpuflow.core.lifecycle.work import after_failure
 from tpuflow.core.outcomes import Outcome
@@ -35,7 +35,7 @@ def _next_action(s: Situation) -> Action:
     if hold is None:
         return find_a_place(s)
     if hold.abandoned:
-        return reason_to_stop_asking(s) or clear_for_next_request(s)
+        return spare_if_stopped(s) or reason_to_stop_asking(s) or clear_for_next_request(s)
     if failure := s.hopeless_call:
         return move_on_or_fail(s, failure)
     if s.policy.adopts and (deference := respect_others(s)):

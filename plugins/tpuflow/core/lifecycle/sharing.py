@@ -1,6 +1,6 @@
 """A TPU that has the user's name, and that people may touch while the lease holds it."""
 
-from tpuflow.core.journal import Accepted, Prepared
+from tpuflow.core.journal import Accepted, Prepared, Spared
 from tpuflow.core.lifecycle.actions import Action, Record, Wait
 from tpuflow.core.lifecycle.ownership import Ownership
 from tpuflow.core.lifecycle.situation import Situation
@@ -27,6 +27,17 @@ def respect_others(s: Situation) -> Action | None:
         message = f"an earlier request for {s.name} has come through"
         return Record(Accepted(at=s.now, adopted=tpu.marks, message=message))
     return None
+
+
+def spare_if_stopped(s: Situation) -> Action | None:
+    """A person may want the disk of a TPU that we had given up."""
+    tpu = s.tpu
+    is_ours = tpu.is_stopped and s.ownership(tpu) is Ownership.OURS
+    if not (is_ours and s.policy.when_stopped == "wait"):
+        return None
+    if tpu.phase is Phase.CLOSING:  # Our own delete may look the same.
+        return Wait(f"for {s.name}: {tpu.detail}")
+    return Record(Spared(at=s.now, message=f"someone has stopped {s.name}, so it is not deleted"))
 
 
 def await_startup_script(s: Situation) -> Action:
