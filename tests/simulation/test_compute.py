@@ -40,6 +40,15 @@ def test_an_unanswered_create_of_any_part_leaves_nothing(begun, trap, calls_befo
     assert (history.finish().ended.outcome, history.cloud.parts) == (outcome, {})
 
 
+@pytest.mark.parametrize("calls_before", range(3), ids=["template", "policy", "group"])
+def test_reads_that_are_denied_for_a_while_do_not_refuse_a_slice(begun, calls_before):
+    history = begun(places="compute")
+    if calls_before:
+        history.run(calls_before - 0.5)
+    history.outage(("reads",), "403", 4 * MINUTE)
+    assert (history.finish().ended.outcome, history.cloud.parts) == ("passed", {})
+
+
 def test_a_group_that_waits_without_limit_is_deleted_at_the_deadline(begun):
     history = begun(places="compute")
     history.shortage(ZONES[0], "stockout", 2 * HOUR)

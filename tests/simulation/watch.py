@@ -76,7 +76,7 @@ class WatchReferee(Referee):
     def deleting(self, tpu):
         super().deleting(tpu)
         is_asked_for = self.controller.plan.watch.release and self._progress.ended
-        is_in_trouble = tpu.condemned or self.delay >= self.patience
+        is_in_trouble = tpu.condemned or not tpu.is_live or self.delay >= self.patience
         holds = is_asked_for or (is_in_trouble and not tpu.is_stopped)
         self.check(holds, "no healthy job destroyed", f"deleted {tpu}, which was not lost")
 

@@ -1,7 +1,8 @@
 """TPUs on Compute Engine, as one VM or as a slice of them, and VMs without a TPU."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from google.auth.credentials import Credentials
@@ -47,7 +48,9 @@ class ComputeBackend:
             body = requests.instance(place, name, labels, metadata, wait)
             return path_of(await self._insert("vm", place, name, body))
         bodies = requests.slice_parts(place, name, labels, metadata)
-        made = dict((await self._read(place.project, place.zone, name)).present())
+        made = {}
+        with _unless_denied():  # The insert then tells whether it is the request that is refused.
+            made = dict((await self._read(place.project, place.zone, name)).present())
         # A template cannot be edited, so an earlier request's must not serve this one.
         ours = _request_of(bodies["group"])
         if "group" in made or any(_request_of(part) != ours for part in made.values()):
@@ -63,7 +66,8 @@ class ComputeBackend:
             operation = await self._insert(kind, place, name, body)
         except CloudError as error:
             if error.fault.kind is FaultKind.EXISTS:
-                await self._refuse_a_strangers(_path(kind, place, name))
+                with _unless_denied():
+                    await self._refuse_a_strangers(_path(kind, place, name))
             raise
         try:
             operation = await self.api.wait(operation)
@@ -200,6 +204,15 @@ class VmBackend(ComputeBackend):
         listing = await reading.list_vms(self.api, project, zone)
         listing.tpus = {key: it for key, it in listing.tpus.items() if it.vm and not it.is_tpu}
         return listing
+
+
+@contextmanager
+def _unless_denied() -> Iterator[None]:
+    try:
+        yield
+    except CloudError as error:
+        if error.fault.kind is not FaultKind.DENIED:
+            raise
 
 
 def _path(kind: str, place: Place, name: str) -> str:
