@@ -79,6 +79,7 @@ def take_a_slice_for_gone_with_its_group(monkeypatch):
 
 def take_a_stop_for_a_loss(monkeypatch):
     monkeypatch.setattr(lifecycle, "respect_others", lambda s: None)
+    monkeypatch.setattr(lifecycle, "spare_if_stopped", lambda s: None)
 
 
 def claim_any_namesake(monkeypatch):
