@@ -8,9 +8,9 @@ tests:
     run: echo "worker $TPUFLOW_WORKER of $TPUFLOW_WORKERS, among $TPUFLOW_HOSTS"
 
   - name: allreduce
-    setup: python3 -c 'import jax' 2>/dev/null || python3 -m pip install 'jax[tpu]'
-    run: python3 jax_bench.py
-    files: [../workloads/jax_bench.py]
+    setup: bash install_jax.sh
+    run: PATH="$PWD/env/bin:$PATH" python3 jax_bench.py
+    files: [../workloads/install_jax.sh, ../workloads/jax_bench.py]
     env: {STEPS: 5}
     metrics:
       allreduce_ms: {better: lower, unit: ms}

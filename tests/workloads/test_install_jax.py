@@ -1,14 +1,12 @@
-"""The JAX nightly's setup, with stand-ins for a stock worker's Python and for uv."""
+"""The setup of the shipped JAX tests, with stand-ins for a stock worker's Python and for uv."""
 
-import ast
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-DAG = ast.parse((Path(__file__).parents[2] / "dags/jax_nightly.py").read_text())
-(SETUP,) = [node.value.value for node in DAG.body if isinstance(node, ast.Assign)]
+SETUP = Path(__file__).parents[2] / "include/workloads/install_jax.sh"
 UV = """mkdir -p "$1"
 printf '#!/bin/sh\\necho "uv $*"\\n' >"$1/uv"
 chmod +x "$1/uv"
@@ -28,8 +26,7 @@ set -- "$UV_UNMANAGED_INSTALL"
 
 def set_up(folder, programs):
     env = {"PATH": f"{programs}:/usr/bin:/bin", "JAX_PLATFORMS": "cpu", "PIP_NO_INDEX": "1"}
-    command = ["bash", "-eo", "pipefail", "-c", SETUP]
-    return subprocess.check_output(command, cwd=folder, env=env, text=True)
+    return subprocess.check_output(["bash", SETUP], cwd=folder, env=env, text=True)
 
 
 def stock_worker(folder, **programs):
