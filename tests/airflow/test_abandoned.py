@@ -78,7 +78,10 @@ async def test_an_abandoned_tpu_is_released_and_its_result_stored(bare_run, benc
 
 async def test_a_paused_dag_loses_its_tpu_once_the_test_has_ended(dag, bare_run, bench):
     dag.get_task("job").command = "false"
+    bench.control.fail("Delete*", 503)  # Or the failed job's own call would remove the TPU.
     assert await bare_run.execute(dag.get_task("job")) == "failed"
+    bench.control.heal()
+    assert bench.left()
     arrange(bare_run, is_paused=True, job="scheduled")
     assert [row["status"] for row in await sweep()] == ["deleted"]
     assert bare_run.get_one("result", "report", -1)["outcome"] == "failed"
