@@ -16,7 +16,8 @@ echo finished >>"$SHARED/job"
 END
 """
 NOHUP = 'nohup bash "$TMPDIR/trainer" &'
-RETURNED = "the startup script has returned, and what it started runs on"
+#: As it is forwarded. A failure quotes the same line, without the worker.
+RETURNED = "[w0] [tpuflow: the startup script has returned, and what it started runs on"
 
 
 async def runs_on(nursery, attempts):
