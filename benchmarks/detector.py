@@ -106,8 +106,8 @@ def compare(count: int, with_otava: bool) -> bool:
 def show_real(folder: Path) -> None:
     """Replay each CSV in both directions. A level that alerts for five runs is accepted."""
     from tpuflow.core.metrics import Metric
+    from tpuflow.core.rules import middle
     from tpuflow.results.detector import Detector
-    from tpuflow.results.rules import middle
 
     print("\n| Series | Better | Lasting regressions | Raised baselines | Brief alarms |")
     print("|---|---|---|---|---|")

@@ -6,7 +6,9 @@ from datetime import date
 from enum import StrEnum
 from typing import Any, Literal
 
+from tpuflow.core.builds import Build
 from tpuflow.core.durations import format_duration
+from tpuflow.core.findings import Bisection, Confirmation, Finding
 from tpuflow.core.metrics import Measurement
 from tpuflow.core.model import Stored
 from tpuflow.core.outcomes import Outcome
@@ -47,6 +49,8 @@ class MetricResult(Measurement):
     #: What differs between the last night before `since` and that night: (before, after).
     changed_versions: dict[str, tuple[str, str]] = {}
     message: str = ""
+    #: What further runs showed, if the value was suspect.
+    finding: Finding | None = None
 
     @property
     def label(self) -> str:
@@ -116,6 +120,11 @@ class Result(Stored):
     warnings: tuple[str, ...] = ()
     #: Why someone took it out of its test's history.
     excluded: str | None = None
+    build: Build | None = None
+    #: What further runs on the same TPU showed, on a night that was suspect.
+    confirmation: Confirmation | None = None
+    #: The search for what caused its regression, once one has ended.
+    bisection: Bisection | None = None
 
     @property
     def excused(self) -> bool:
@@ -139,6 +148,11 @@ class Result(Stored):
             metric.gates and metric.verdict is Verdict.UNJUDGED and metric.better
             for metric in self.metrics
         )
+
+    @property
+    def regressed_since(self) -> date | None:
+        """The first night of its oldest regression."""
+        return min((m.since or self.night for m in self.metrics if m.alerts), default=None)
 
     @property
     def flags(self) -> list[str]:

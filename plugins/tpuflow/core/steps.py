@@ -4,10 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from tpuflow.core.builds import Build
 from tpuflow.core.durations import Duration, Timeout
 from tpuflow.core.model import Model, Stored, Text, VariableName
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.secrets import Secret
+
+WORK_FOLDER = "work"
 
 
 class Stall(Model):
@@ -26,6 +29,9 @@ class Upload(Stored):
     source: str
     #: Its path within the worker's working folder.
     target: str
+    #: `source` is a git repository, and what is sent is this commit of it, as one pack file.
+    #: It is empty until the step is given its build.
+    commit: str | None = None
 
 
 class Report(Model):
@@ -73,6 +79,18 @@ class Step(Stored):
     reports: tuple[Report, ...] = ()
     #: What its failure means, if not the usual for its kind.
     on_failure: Outcome | None = None
+    #: Its working folder's name. What earlier steps left in any other is removed first.
+    folder: str = WORK_FOLDER
+    #: One more folder that stays, with its processes: that of a setup which tests share.
+    setup_folder: str | None = None
+
+    def at(self, build: Build) -> "Step":
+        commit = build.commit and build.commit.hash
+        uploads = tuple(
+            upload if upload.commit is None else upload.model_copy(update={"commit": commit})
+            for upload in self.uploads
+        )
+        return self.model_copy(update={"env": self.env | build.variables, "uploads": uploads})
 
     @property
     def failure(self) -> Outcome:

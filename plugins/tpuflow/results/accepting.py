@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from tpuflow.core.errors import BadInput, nearest
 from tpuflow.core.result import MetricResult, Result, Verdict
+from tpuflow.core.rules import middle
 from tpuflow.results.files import as_text
-from tpuflow.results.rules import middle
 from tpuflow.store.database import Store
 from tpuflow.store.history import Acceptance
 from tpuflow.store.nights import TERMINAL

@@ -10,7 +10,7 @@ from tpuflow.core.metrics import Measurement, Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import MetricResult, Result
-from tpuflow.results.rules import combined, identity, rule_for, told_apart
+from tpuflow.core.rules import combined, identity, rule_for, told_apart
 from tpuflow.results.timeline import holdings, is_preemption, spans
 from tpuflow.settings import Settings
 from tpuflow.store.keys import run_id

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tpuflow.core.metrics import Metric
 from tpuflow.core.result import Verdict
-from tpuflow.results.rules import within_bounds
+from tpuflow.core.rules import within_bounds
 
 MIN_HISTORY = 5
 LEVEL_NIGHTS = 40

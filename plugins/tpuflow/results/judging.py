@@ -8,8 +8,8 @@ from tpuflow.core.errors import nearest
 from tpuflow.core.metrics import Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result, Verdict, format_number
+from tpuflow.core.rules import rule_for, within_bounds
 from tpuflow.results.detector import Detector, Judgement
-from tpuflow.results.rules import rule_for, within_bounds
 from tpuflow.store.history import Past
 
 REASON_LINES = 10

@@ -40,6 +40,8 @@ class Suite(Model):
     """The DAG's tags."""
     max_tpus: PositiveInt | None = None
     """How many TPUs all runs of this suite may hold at once."""
+    share_tpu: bool = False
+    """Tests with the same `tpu` take turns on one TPU, in the order of the file."""
     notify: Annotated[tuple[Annotated[str, AfterValidator(_mail_address)], ...], OneOrMany] = ()
     """E-mail addresses that get a digest of each run, through Airflow's SMTP connection."""
     tests: tuple[TestSpec, ...] = Field(min_length=1)

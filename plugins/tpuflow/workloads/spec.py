@@ -23,7 +23,9 @@ from pydantic import (
 )
 from pydantic_core import InitErrorDetails
 
+from tpuflow.core.builds import Source
 from tpuflow.core.errors import BadInput
+from tpuflow.core.experiments import FEWEST_BISECT_RUNS, FEWEST_PAIRS, MOST_PAIRS, MOST_RUNS
 from tpuflow.core.images import Image
 from tpuflow.core.metrics import Metric
 from tpuflow.core.model import Arguments, OneOrMany, Text, VariableName, is_stored
@@ -155,6 +157,8 @@ class TestSpec(LeaseSpec):
     """The job, in bash with `errexit` and `pipefail`."""
     image: Image | None = None
     """Run `setup` and the job in this container image."""
+    source: Source | None = None
+    """A git repository to check out as `./src`. The job sees its commit as `TPUFLOW_COMMIT`."""
     docker_args: Arguments = ()
     """More arguments for `docker run`."""
     host_setup: Annotated[tuple[Text, ...], OneOrMany] = ()
@@ -178,6 +182,12 @@ class TestSpec(LeaseSpec):
     """Result files of other tools to read, beside `metrics.jsonl`."""
     quarantined: bool = False
     """Run and show the test, but do not let it fail the run."""
+    confirm: bool | Annotated[int, Field(ge=FEWEST_PAIRS, le=MOST_PAIRS)] = False
+    """Settle a suspect number before the TPU is released, by running the last good build and
+    tonight's in turn. A number is the most pairs to run; `true` means 6."""
+    bisect: bool | Annotated[int, Field(ge=FEWEST_BISECT_RUNS, le=MOST_RUNS)] = False
+    """After a confirmed regression, search for the build that caused it. A number is the most
+    runs to make; `true` means 60."""
 
     @model_validator(mode="wrap")
     @classmethod

@@ -11,10 +11,10 @@ from typing import Any
 
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Measurement, Metric, Readings
+from tpuflow.core.rules import combined, middle, rule_for, told_apart, within_bounds
 from tpuflow.core.steps import Report, Step
 from tpuflow.results.files import MAX_TEXT, as_number, as_text, json_objects, load_text
 from tpuflow.results.readers.base import READERS
-from tpuflow.results.rules import combined, middle, rule_for, told_apart, within_bounds
 
 # Readings travel in the journal, so their size is bounded.
 MAX_MEASUREMENTS = 1000
