@@ -52,7 +52,8 @@ def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int
     results = _from_jsonl(path, store.realm) if is_json else _from_csv(path, store.realm, options)
     ordered = sorted(results, key=lambda result: (result.night, result.started_at))
     changed: dict[str, Result] = {}
-    for result in (result for result in ordered if not _ran_here(store, result)):
+    foreign = [result for result in ordered if not _ran_here(store, result)]
+    for result in foreign:
         known = changed.get(result.id) or store.runs.get(result.id)
         with _prefixed(str(path)):
             if joined := _joined(known, result, is_whole=is_json):
@@ -63,7 +64,20 @@ def import_file(store: Store, path: Path, options: CsvOptions) -> tuple[int, int
         store.runs.save(
             result if is_json else judge_against_history(store, entry), entry.owner, Journal()
         )
+    for result in foreign:
+        _save_bisection(store, result)
     return len(changed), len(ordered) - len(changed)
+
+
+def _save_bisection(store: Store, result: Result) -> None:
+    """A result can have several regressions. The search belongs to that of its own metric."""
+    if not (bisection := result.bisection):
+        return
+    own = (
+        m.since or result.night for m in result.metrics if m.alerts and m.label == bisection.metric
+    )
+    if since := next(own, result.regressed_since):
+        store.bisections.save(result.dag, result.test, since, bisection)
 
 
 def _joined(stored: Result | None, new: Result, *, is_whole: bool) -> Result | None:
@@ -72,7 +86,8 @@ def _joined(stored: Result | None, new: Result, *, is_whole: bool) -> Result | N
         return new
     if is_whole:
         merged = _merged(stored, new)
-        kept = {name: getattr(merged, name) for name in ("metrics", "versions", "excluded")}
+        names = ("metrics", "versions", "excluded", "bisection")
+        kept = {name: getattr(merged, name) for name in names}
         whole = new.model_copy(update=kept)
         return None if whole == stored else whole
     before = stored.model_copy(update={"metrics": tuple(map(_unjudged, stored.metrics))})

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from tpuflow.settings import Settings
+from tpuflow.store.bisections import Bisections
 from tpuflow.store.claims import Claims
 from tpuflow.store.connection import Database, StoreDown
 from tpuflow.store.documents import Documents, Pins
@@ -23,6 +24,7 @@ class Store:
         self.documents = Documents(database, realm)
         self.pins = Pins(self.documents)
         self.runs = Runs(database, realm)
+        self.bisections = Bisections(database, realm)
         self.history = History(database, realm)
         self.views = Views(database, realm)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
+from enum import Enum
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +11,8 @@ import sqlalchemy as sa
 from tpuflow.core.journal import Journal
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
-from tpuflow.core.result import Result
+from tpuflow.core.result import MetricResult, Result
+from tpuflow.store.bisections import with_bisections
 from tpuflow.store.connection import RealmTables
 from tpuflow.store.nights import one_a_night, source_of
 from tpuflow.store.series import describe, find_series
@@ -21,6 +23,8 @@ MEASURED = (Outcome.PASSED, Outcome.REGRESSED)
 #: These say something about the test, where the others only say that it did not get to run.
 CONCLUSIVE = (*MEASURED, Outcome.FAILED, Outcome.TIMED_OUT, Outcome.ERROR)
 PAGE = 500
+#: A result's fields that change after it is stored, and so are kept elsewhere.
+_KEPT_APART = {"excluded", "bisection"}
 
 IN_ORDER = (runs.c.night, runs.c.started_at, runs.c.pk)
 NEWEST_FIRST = tuple(column.desc() for column in IN_ORDER)
@@ -73,7 +77,7 @@ class Runs(RealmTables):
             detail = {
                 "run_pk": pk,
                 "events": len(journal.events),
-                "result": result.model_dump_json(exclude_defaults=True, exclude={"excluded"}),
+                "result": result.model_dump_json(exclude_defaults=True, exclude=_KEPT_APART),
                 "journal": journal.model_dump_json(),
             }
             self._upsert(connection, details, "run_pk", detail, details.c.run_pk)
@@ -156,21 +160,16 @@ class Runs(RealmTables):
             set_={name: insert.excluded[name] for name in ("unit", "better", "conditions")},
         )
         saved = connection.execute(upsert.returning(series.c.id, series.c.pk), described).all()
-        columns = set(points.c.keys())
         connection.execute(
             sa.insert(points),
-            [
-                metrics[key].model_dump(include=columns)
-                | {"run_pk": run_pk, "series_pk": pk, "verdict": str(metrics[key].verdict)}
-                for key, pk in saved
-            ],
+            [_point(metrics[key]) | {"run_pk": run_pk, "series_pk": pk} for key, pk in saved],
         )
 
     def get(self, run_id: str) -> Result | None:
         query = sa.select(runs.c.pk).where(runs.c.realm == self._realm, runs.c.id == run_id)
         with self._database.read() as connection:
             pk = connection.scalar(query)
-            return None if pk is None else load_results(connection, [pk])[pk]
+            return None if pk is None else load_results(connection, self._realm, [pk])[pk]
 
     def journal(self, run_id: str) -> Journal | None:
         ours = (runs.c.realm == self._realm, runs.c.id == run_id)
@@ -192,7 +191,7 @@ class Runs(RealmTables):
             rows = connection.execute(query.order_by(*IN_ORDER)).all()
             if not (nights := one_a_night(rows, scheduled=is_scheduled(result, owner))):
                 return None
-            return load_results(connection, [nights[-1].pk])[nights[-1].pk]
+            return load_results(connection, self._realm, [nights[-1].pk])[nights[-1].pk]
 
     def find(self, selection: Selection, limit: int | None = None) -> Iterator[Result]:
         """Yield results, newest first, without superseded ones. No lock is held between pages."""
@@ -206,17 +205,24 @@ class Runs(RealmTables):
             pks = connection.scalars(query).all()
         for start in range(0, len(pks), PAGE):
             with self._database.read() as connection:
-                page = load_results(connection, pks[start : start + PAGE])
+                page = load_results(connection, self._realm, pks[start : start + PAGE])
             yield from (page[pk] for pk in pks[start : start + PAGE])
+
+
+def _point(metric: MetricResult) -> dict[str, Any]:
+    fields = metric.model_dump(include=set(points.c.keys()))
+    # Some drivers would store an enum's name.
+    return {name: str(v) if isinstance(v, Enum) else v for name, v in fields.items()}
 
 
 def is_scheduled(result: Result, owner: Owner) -> bool:
     return source_of(result.run, owner.deployment) == "airflow" and not result.overrides
 
 
-def load_results(connection: sa.Connection, pks: Collection[int]) -> dict[int, Result]:
+def load_results(connection: sa.Connection, realm: str, pks: Collection[int]) -> dict[int, Result]:
     query = sa.select(runs.c.pk, runs.c.excluded, details.c.result).join_from(runs, details)
-    return {
+    results = {
         pk: Result.model_validate_json(text).model_copy(update={"excluded": excluded})
         for pk, excluded, text in connection.execute(query.where(runs.c.pk.in_(pks)))
     }
+    return with_bisections(connection, realm, results)

@@ -100,7 +100,7 @@ class Views(RealmTables):
         """
         with self._database.read() as connection:
             pks = set(_needing_attention(self._recent(connection, dags)))
-            results = list(load_results(connection, pks).values())
+            results = list(load_results(connection, self._realm, pks).values())
         accepted = self.accepted(results)
         listed = [r for r in results if r.leaked or r.stale or r.id not in accepted]
         return sorted(listed, key=_urgency)
@@ -194,7 +194,7 @@ class Views(RealmTables):
             )
             nights = one_a_night(connection.execute(query).all())
             found = {one.pk: Point(*one[1:]) for one in nights if one.night >= first_night}
-            marks = list(_changes(connection, _series(row), found))
+            marks = list(_changes(connection, self._realm, _series(row), found))
             marks += [_accepted(one) for _, one in load_acceptances(connection, [row.pk])]
         marks = sorted(mark for mark in marks if mark.night >= first_night)
         return Chart(_series(row), list(found.values()), marks)
@@ -251,12 +251,14 @@ def _series(row: sa.Row[Any]) -> Series:
     return Series(**{name: getattr(row, name) for name in Series.__dataclass_fields__})
 
 
-def _changes(connection: sa.Connection, of: Series, found: dict[int, Point]) -> Iterator[Mark]:
+def _changes(
+    connection: sa.Connection, realm: str, of: Series, found: dict[int, Point]
+) -> Iterator[Mark]:
     """One mark for each change, in the words of the first run that saw it."""
     first_seen = {
         (point.since, point.verdict): pk for pk, point in reversed(found.items()) if point.since
     }
-    results = load_results(connection, list(first_seen.values()))
+    results = load_results(connection, realm, list(first_seen.values()))
     for (since, verdict), pk in first_seen.items():
         text = next((m.message for m in results[pk].metrics if m.label == of.label), "")
         worse = verdict == Verdict.REGRESSED
