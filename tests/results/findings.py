@@ -61,9 +61,8 @@ def undecided(*numbers, **fields):
 def confirmation(finding="build", **fields):
     metric = MetricFinding(finding=finding, change=DROP, samples=samples([0, 8] * 3, 5))
     found = {"message": "It is slower than the last good build.", "metrics": {"speed": metric}}
-    return Confirmation(
-        finding=finding, runs=6, base=build(0), base_night=night(7), **found | fields
-    )
+    base = {"base": build(0), "base_night": night(7)}
+    return Confirmation(finding=finding, runs=6, **found | base | fields)
 
 
 def slow(name="speed", since=8, **fields):

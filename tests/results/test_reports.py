@@ -89,9 +89,9 @@ def test_without_a_culprit_the_range_and_the_reason_are_given():
 def test_a_plot_has_a_line_for_each_build_oldest_first():
     ran = runs((2, 90), (0, 100), (0, 100), (2, 92)) + runs((1, 5), outcome="timed_out")
     assert text_plot(ran, {"b2"}) == [
-        "  b0 |                             2| 100 (median of 2)",
+        "  b0 |                             2| median 100",
         "  b1 |                              | 1 timed out",
-        "> b2 |o     o                       | 91 (median of 2)",
+        "> b2 |o     o                       | median 91",
         "      90                         100",
     ]
 
@@ -109,8 +109,8 @@ def test_a_plot_copes_with_equal_values_and_with_none():
 
 @pytest.mark.parametrize("first_bad", [1, 8, 30, 59])
 def test_a_plot_of_many_builds_keeps_the_ends_and_the_change(first_bad):
-    lines = text_plot(samples(range(60), first_bad))
-    shown = [line.split()[0] for line in lines if "|" in line]
+    lines = text_plot(samples(range(60), first_bad, IMAGE))
+    shown = [line.split("|")[0].strip() for line in lines if "|" in line]
     left_out = sum(int(line.split()[1]) for line in lines if "more builds" in line)
     assert {build(n).label for n in (0, first_bad - 1, first_bad, 59)} <= set(shown)
     assert (len(shown) + left_out, len(lines) <= 17) == (60, True)

@@ -26,8 +26,8 @@ class BuildRow:
     def note(self) -> str:
         parts = [f"{count} {outcome.replace('_', ' ')}" for outcome, count in self.others.items()]
         if self.values:
-            basis = f" (median of {len(self.values)})" if len(self.values) > 1 else ""
-            parts.insert(0, f"{format_number(median(self.values))}{basis}")
+            middle = format_number(median(self.values))
+            parts.insert(0, f"median {middle}" if len(self.values) > 1 else middle)
         return ", ".join(parts)
 
 
@@ -49,7 +49,11 @@ def build_plot(samples: Iterable[Sample], marked: Collection[str] = ()) -> Build
     by_build = defaultdict(list)
     for sample in samples:
         by_build[sample.position, sample.build].append(sample)
-    rows = [_row(label, by_build[place, label], marked) for place, label in sorted(by_build)]
+    names = _distinct_parts({label for _, label in by_build})
+    rows = [
+        _row(names[label], by_build[place, label], label in marked)
+        for place, label in sorted(by_build)
+    ]
     values = [value for row in rows for value in row.values]
     return BuildPlot(_shortened(rows), (min(values), max(values)) if values else None)
 
@@ -69,7 +73,17 @@ def short_name(name: str) -> str:
     return name[:10] if is_hash else name
 
 
-def _row(label: str, samples: Sequence[Sample], marked: Collection[str]) -> BuildRow:
+def _distinct_parts(labels: Collection[str]) -> dict[str, str]:
+    """Leave out the image, or the commit, that all builds share."""
+    parts = {label: label.split(" on ") for label in labels}
+    counts = Counter(part for own in parts.values() for part in own)
+    return {
+        label: " on ".join(part for part in own if counts[part] < len(labels)) or label
+        for label, own in parts.items()
+    }
+
+
+def _row(label: str, samples: Sequence[Sample], marked: bool) -> BuildRow:
     values, others = [], Counter[Outcome]()
     for sample in samples:
         finished = sample.outcome in (Outcome.PASSED, Outcome.REGRESSED)
@@ -77,7 +91,7 @@ def _row(label: str, samples: Sequence[Sample], marked: Collection[str]) -> Buil
             values.append(sample.value)
         else:
             others[sample.outcome] += 1
-    return BuildRow(label or "this build", values, others, label in marked)
+    return BuildRow(label or "this build", values, others, marked)
 
 
 def _shortened(rows: Sequence[BuildRow]) -> list[BuildRow | int]:

@@ -147,11 +147,11 @@ def _track(plot: BuildPlot, row: BuildRow) -> str:
     return f"|{''.join(marks)}|"
 
 
-def one_line(text: str) -> str:
+def one_line(text: str, limit: int = MAX_TEXT) -> str:
     """Other people's text, with nothing in it that breaks a line or steers a terminal."""
     line = " ".join(text.split())
-    if len(line) > MAX_TEXT:
-        line = f"{line[: MAX_TEXT - 3]}..."
+    if len(line) > limit:
+        line = f"{line[: limit - 3]}..."
     return "".join(character if character.isprintable() else "\ufffd" for character in line)
 
 
