@@ -6,10 +6,13 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
+from tests.results.findings import bisection, build, confirmation, regressed, save, slow
 from tests.results.making import STEADY, night, run_night, run_nights
 from tpuflow.cli.results import app
 from tpuflow.core.errors import BadInput
 from tpuflow.core.metrics import Measurement
+from tpuflow.settings import Settings
+from tpuflow.store.database import Store
 
 NAMES = ("--dag", "suite", "--test", "bench", "--metric", "speed", "--accelerator", "V6E-4")
 
@@ -116,3 +119,37 @@ def test_text_stays_text_in_csv_and_junit(results, settings):
         "4111"
     )
     assert suite.find("testcase/failure").text == "=A1 <b> \ufffd"
+
+
+@pytest.fixture
+def bisected(settings):
+    """Two nights of one regression, of which the second also has an older one."""
+    store = Store.open(settings)
+    save(store, regressed(8, confirmation=confirmation()))
+    save(store, regressed(9, metrics=[slow("older", since=6), slow()]))
+    store.bisections.save("suite", "bench", night(8), bisection())
+
+
+def test_commands_show_the_build_the_confirmation_and_the_culprit(results, bisected):
+    culprit = build(5).commit.hash
+    shown = results("show", f"bench@{night(8)}")
+    assert f"commit    {build(8).label} Change number 8 (Ada)" in shown
+    assert "speed: build, 100 -> 90 tok/s, -10.0% (99% interval" in shown
+    assert f"Culprit: {culprit}" in shown
+    assert [r["bisection"]["culprit"] for r in results("list", "--json")] == [culprit] * 2
+    assert results("export", "--format", "junit").count(f"Culprit: {culprit}") == 2
+
+
+def test_an_import_keeps_build_confirmation_and_bisection(results, bisected, tmp_path, monkeypatch):
+    def findings():
+        return [(r["build"], r["confirmation"], r["bisection"]) for r in results("list", "--json")]
+
+    original = findings()
+    results("export", "-o", tmp_path / "all.jsonl")
+    results("export", "--since", night(9), "-o", tmp_path / "last.jsonl")
+    monkeypatch.setenv("TPUFLOW_HOME", str(tmp_path / "other"))
+    results("import", tmp_path / "last.jsonl")
+    assert findings() == original[:1]
+    assert Store.open(Settings.load()).bisections.of(regressed(8)) == bisection()
+    assert "1 runs. 1 were already here" in results("import", tmp_path / "all.jsonl")
+    assert findings() == original

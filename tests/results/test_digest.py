@@ -1,6 +1,7 @@
+from tests.results.findings import bisection, build, confirmation, regressed, undecided
 from tests.results.making import night
 from tpuflow.core.result import Result
-from tpuflow.results.digest import digest
+from tpuflow.results.digest import bisection_digest, digest
 
 
 def result(test, outcome="passed", **fields):
@@ -56,3 +57,47 @@ def test_names_and_logs_stay_text():
     assert not any(text in message.html for text in ("<i>", "<u>", "<s>", "file:", '"x'))
     assert "&lt;/pre&gt;&lt;u&gt;" in message.html
     assert "\n" not in message.subject
+
+
+def test_a_regression_shows_its_confirmation_and_its_culprit_with_the_plot():
+    message = digest("d", [regressed(confirmation=confirmation(), bisection=bisection())])
+    commit = build(5).commit
+    facts = (confirmation().message, commit.hash, commit.subject, commit.author, commit.link)
+    assert all(fact in message.text and fact in message.html for fact in facts)
+    assert f"> {build(5).label} |" in message.text
+    assert f"&gt; {build(5).label} |" in message.html
+    assert f'<a href="{commit.link}">' in message.html
+
+
+def test_a_confirmation_that_the_reason_quotes_is_not_repeated():
+    said = confirmation().message
+    slow = regressed(confirmation=confirmation(), reason=f"speed is 90. {said}")
+    assert digest("d", [slow]).text.count(said) == 1
+
+
+def test_a_slow_environment_is_listed_and_noise_is_only_counted():
+    slow = result("a", confirmation=confirmation("environment", message="Both are slow."))
+    message = digest("d", [slow, result("b", confirmation=confirmation("noise"))])
+    assert message.text.split("\n\n") == [
+        "d 2026-03-02: 1 in a slow environment, 2 of 2 passed",
+        "Slow, but so was the last good build\n- a: passed\n    Both are slow.",
+        "0.0 chip-hours, about $0.00. 1 suspect result was only noise.",
+    ]
+    assert message.ok
+
+
+def test_the_end_of_a_search_is_a_message_of_its_own():
+    found = (bisection(), undecided(4, 5), undecided())
+    assert [bisection_digest("d", "bench", each).subject for each in found] == [
+        f"d, bench: the culprit is {build(5).label} Change number 5",
+        "d, bench: the culprit is one of 2 builds",
+        "d, bench: no culprit was found",
+    ]
+    assert build(5).commit.link in bisection_digest("d", "bench", bisection()).text
+
+
+def test_a_culprits_words_stay_text():
+    odd = build(5, subject="<i>\r\nsecond line" * 99, author="<u>", link="file:///notes")
+    message = bisection_digest("<s>", "bench", bisection(odd))
+    assert not any(text in message.html for text in ("<i>", "<u>", "<s>", "file:"))
+    assert (message.subject.isprintable(), len(message.subject)) == (True, 160)

@@ -74,7 +74,7 @@ def _state(result: "Result") -> str:
 
 @app.command()
 def show(which: Which, dag: Dag = None, as_json: Json = False) -> None:
-    """Show one result: its metrics, versions, timeline and artifacts."""
+    """Show one result: its metrics, build, versions, timeline, artifacts and culprit."""
     from tpuflow.core.durations import format_duration
 
     result = _find(_store(), which, dag)
@@ -82,12 +82,42 @@ def show(which: Which, dag: Dag = None, as_json: Json = False) -> None:
         print_json(result.to_json())
         return
     lines = [result.summary(), f"{result.dag}, run {result.run}, night of {result.night}"]
+    lines += _build_lines(result)
     lines += [f"version   {name} {version}" for name, version in result.versions.items()]
     lines += [f"override  {name} {value}" for name, value in result.overrides.items()]
     for span in result.timeline:
         lines.append(f"{span.kind:<9} {format_duration(span.end - span.start)} {span.zone or ''}")
     lines += [f"files     {place}" for place in (*result.artifacts, result.link) if place]
-    typer.echo("\n".join(lines))
+    typer.echo("\n".join([*lines, *_confirmation_lines(result), *_bisection_lines(result)]))
+
+
+def _build_lines(result: "Result") -> list[str]:
+    """Its hash and its image are among the versions."""
+    from tpuflow.results.reports import one_line
+
+    if not (commit := result.build and result.build.commit):
+        return []
+    author = f"({commit.author})" if commit.author else ""
+    return ["commit    " + one_line(f"{commit.hash[:10]} {commit.subject} {author}")]
+
+
+def _confirmation_lines(result: "Result") -> list[str]:
+    from tpuflow.results.reports import describe_change, one_line, text_plot
+
+    if not (found := result.confirmation):
+        return []
+    lines = ["", one_line(f"Confirmation: {found.finding}. {found.message}")]
+    for label, metric in found.metrics.items():
+        change = f", {describe_change(metric.change)}" if metric.change else ""
+        lines += [one_line(f"{label}: {metric.finding}{change}"), *text_plot(metric.samples)]
+    return lines
+
+
+def _bisection_lines(result: "Result") -> list[str]:
+    from tpuflow.results.reports import bisection_plot, describe_culprit
+
+    found = result.bisection
+    return ["", *describe_culprit(found), *bisection_plot(found)] if found else []
 
 
 @app.command()

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result
 from tpuflow.results.readers.csv_reader import guarded
+from tpuflow.results.reports import describe_culprit
 
 _RUN_COLUMNS = ("dag", "test", "run", "outcome", "accelerator", "slices", "zone", "overrides")
 _METRIC_COLUMNS = ("dimensions", "value", "unit", "better", "verdict", "baseline")
@@ -71,6 +72,8 @@ def _case(result: Result) -> ElementTree.Element:
         tag = "skipped" if result.ok else "failure" if ours else "error"
         state = ", ".join([result.outcome, *result.flags])
         headline = result.reason.partition("\n")[0]
-        ElementTree.SubElement(case, tag, message=f"{state}: {headline}").text = result.reason
+        culprit = describe_culprit(result.bisection) if result.bisection else []
+        problem = ElementTree.SubElement(case, tag, message=f"{state}: {headline}")
+        problem.text = "\n".join([result.reason, *culprit])
     ElementTree.SubElement(case, "system-out").text = result.summary()
     return case
