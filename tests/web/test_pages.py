@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 
 from tests.emulator.compute import Compute
 from tests.emulator.helpers import Cloud, node_spec
+from tests.results.findings import bisection, build
 from tests.results.making import STEADY, make_journal, make_plan, run_night, run_nights
 from tpuflow.core import journal as j
 from tpuflow.core.metrics import Measurement
@@ -313,3 +314,10 @@ def test_a_silent_api_holds_up_neither_the_overview_nor_the_list(cloud, client, 
         monkeypatch.setenv("TPUFLOW_API_ENDPOINT", f"127.0.0.1:{silent.getsockname()[1]}")
         assert "Asking the Cloud TPU API" in read(client, "/")
         assert "Not known. Google Cloud did not answer" in read(client, "/held")
+
+
+def test_airflows_pages_name_the_culprit(client, settings):
+    last = run_nights(settings, [*STEADY, 80, 80])[-1]
+    Store.open(settings).bisections.save(last.dag, last.test, last.regressed_since, bisection())
+    for path in ("/", f"/test?dag={last.dag}&test={last.test}", f"/run?id={last.id}"):
+        assert f"Culprit: {build(5).label} Change number 5" in words(client.get(path).text)

@@ -18,6 +18,7 @@ READERS = 16
 
 _LOG = re.compile(r"worker-(\d+)/log\.txt")
 _STACK = re.compile(r"worker-(\d+)/stacks/latest\.txt")
+_TRIAL = re.compile(r".+-trial-\d+")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0e-\x1f]")
 
 
@@ -72,6 +73,11 @@ class Evidence:
     @property
     def step(self) -> str:
         return self.address.rstrip("/").rpartition("/")[2]
+
+    def is_confirmation_of(self, result: Result) -> bool:
+        """The night's own run is listed last, whatever its name."""
+        is_last = self.index == len(result.artifacts) - 1
+        return bool(result.confirmation and not is_last and _TRIAL.fullmatch(self.step))
 
 
 def gather(

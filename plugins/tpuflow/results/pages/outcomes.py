@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tpuflow.core.findings import Finding
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result
 
@@ -41,7 +42,24 @@ LOOKS = {
 }
 
 
+class FindingLook(NamedTuple):
+    tag: str
+    title: str
+
+
+FINDINGS = {
+    Finding.BUILD: FindingLook("confirmed", "The build is to blame"),
+    Finding.UNDECIDED: FindingLook("undecided", "Undecided"),
+    Finding.ENVIRONMENT: FindingLook("environment", "The environment is to blame"),
+    Finding.NOISE: FindingLook("noise", "Noise"),
+}
+
+
 def side_of(result: Result) -> Side:
     if result.leaked:
         return LEAKED
-    return QUARANTINED if result.excused else LOOKS[result.outcome].side
+    if result.excused:
+        return QUARANTINED
+    if {metric.finding for metric in result.metrics if metric.alerts} == {Finding.ENVIRONMENT}:
+        return SETUP
+    return LOOKS[result.outcome].side

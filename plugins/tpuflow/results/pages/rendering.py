@@ -12,7 +12,9 @@ from markupsafe import Markup
 from tpuflow.core.durations import format_duration
 from tpuflow.core.result import MetricResult, format_number
 from tpuflow.results.pages.grid import grid_row, last_counted
-from tpuflow.results.pages.outcomes import LOOKS, side_of
+from tpuflow.results.pages.outcomes import FINDINGS, LOOKS, side_of
+from tpuflow.results.plots import blamed_labels, build_plot, short_name
+from tpuflow.results.reports import blamed_commit, interval, list_names, web_link
 
 HERE = Path(__file__).parent
 
@@ -41,7 +43,14 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.globals.update(
-        LOOKS=LOOKS, side_of=side_of, grid_row=grid_row, last_counted=last_counted
+        LOOKS=LOOKS,
+        side_of=side_of,
+        grid_row=grid_row,
+        last_counted=last_counted,
+        FINDINGS=FINDINGS,
+        blamed_commit=blamed_commit,
+        blamed_labels=blamed_labels,
+        build_plot=build_plot,
     )
     environment.filters.update(
         number=format_number,
@@ -51,6 +60,10 @@ def _environment() -> Environment:
         money=_money,
         change=_change,
         plural=_plural,
+        interval=interval,
+        list_names=list_names,
+        short_name=short_name,
+        web_link=web_link,
     )
     return environment
 

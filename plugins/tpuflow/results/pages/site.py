@@ -96,6 +96,7 @@ class Site:
         return self._render(
             "test.html",
             runs=runs,
+            bisected=_bisected(runs),
             charts=[chart for chart in charts if chart and chart.points],
             left_out=max(len(series) - MAX_CHARTS, 0),
             choices={"nights": nights, "metric": metric},
@@ -131,6 +132,12 @@ class Site:
 
 def _first_of(nights: int, last: date) -> date:
     return date.fromordinal(max(last.toordinal() - nights + 1, 1))
+
+
+def _bisected(newest_first: Sequence[Result]) -> list[Result]:
+    """For each bisection, the earliest of these runs that has it."""
+    earliest = {run.bisection: run for run in newest_first if run.bisection}
+    return list(earliest.values())
 
 
 def _outcomes(grid: Grid) -> list[Outcome]:
