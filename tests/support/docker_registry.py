@@ -33,6 +33,13 @@ class Registry:
             image = self._put(repository, tag, "index", manifests=[{**image, "platform": platform}])
         return image["digest"]
 
+    def alias(self, repository, tag, existing):
+        """Give an image one more tag."""
+        kind = f"{OCI}.manifest.v1+json"
+        image = self._client.get(f"{repository}/manifests/{existing}", headers={"Accept": kind})
+        url, headers = f"{repository}/manifests/{tag}", {"Content-Type": kind}
+        self._client.put(url, content=image.content, headers=headers).raise_for_status()
+
     def _put(self, repository, tag, kind, **fields):
         body = json.dumps({"schemaVersion": 2, "mediaType": f"{OCI}.{kind}.v1+json", **fields})
         described = _describe(kind, body)

@@ -1,7 +1,7 @@
 """Copies a step's files into a worker's working folder."""
 
 import asyncio
-import io
+import mmap
 import secrets
 import stat
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from typing import Any
 from tpuflow.core.errors import StepRefused
 from tpuflow.core.steps import Step
 from tpuflow.remote.agent.protocol import KB, Limits
+from tpuflow.remote.packs import pack_commit
 from tpuflow.remote.session import AgentSession
 
 BATCH_BYTES, BATCH_FILES = 512 * KB, 200
@@ -26,7 +27,7 @@ class Item:
     mode: int
     size: int = 0
     #: A file, or the content itself. A folder has none.
-    source: Path | bytes | None = None
+    source: Path | bytes | mmap.mmap | None = None
 
 
 def list_items(step: Step, limits: Limits) -> list[Item]:
@@ -34,7 +35,7 @@ def list_items(step: Step, limits: Limits) -> list[Item]:
     items: list[Item] = []
     size = files = folders = 0
     try:
-        for item in _items(step):
+        for item in _items(step, limits):
             items.append(item)
             size += item.size
             files += isinstance(item.source, Path)  # tpuflow's own texts do not count.
@@ -50,7 +51,8 @@ def list_items(step: Step, limits: Limits) -> list[Item]:
                     f"at {item.target}."
                 )
     except OSError as error:
-        raise StepRefused(f"Cannot copy {error.filename}: {error.strerror}.") from None
+        what = error.filename or f"the files of step {step.name}"
+        raise StepRefused(f"Cannot copy {what}: {error.strerror}.") from None
     return items
 
 
@@ -68,9 +70,13 @@ async def send(session: AgentSession, run: str, step: Step, items: Sequence[Item
         raise StepRefused(f"cannot copy {error.filename}: {error.strerror}") from None
 
 
-def _items(step: Step) -> Iterator[Item]:
+def _items(step: Step, limits: Limits) -> Iterator[Item]:
     for upload in step.uploads:
-        yield from _walk(Path(upload.source), _inside(upload.target), ())
+        if upload.commit is None:
+            yield from _walk(Path(upload.source), _inside(upload.target), ())
+        else:
+            pack = pack_commit(upload.source, upload.commit, limits.upload)
+            yield Item(str(_inside(upload.target)), 0o644, len(pack), pack)
     for target, text in step.texts.items():
         data = text.encode(errors="surrogateescape")
         yield Item(str(_inside(target)), 0o644, len(data), data)
@@ -117,12 +123,21 @@ def _batches(items: Sequence[Item]) -> Iterator[Batch]:
 
 
 def _pieces(item: Item) -> Iterator[tuple[dict[str, Any], bytes]]:
-    source = item.source
-    about = {"target": item.target, "mode": item.mode, "is_folder": source is None}
-    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source or b"") as file:
-        offset, is_last = 0, False
-        while not is_last:
-            chunk = file.read(BATCH_BYTES)
-            is_last = len(chunk) < BATCH_BYTES
-            yield {**about, "offset": offset, "size": len(chunk), "is_last": is_last}, chunk
-            offset += len(chunk)
+    about = {"target": item.target, "mode": item.mode, "is_folder": item.source is None}
+    offset = 0
+    for chunk in _chunks(item.source or b""):
+        is_last = len(chunk) < BATCH_BYTES
+        yield {**about, "offset": offset, "size": len(chunk), "is_last": is_last}, chunk
+        offset += len(chunk)
+
+
+def _chunks(source: Path | bytes | mmap.mmap) -> Iterator[bytes]:
+    """Only the last is short, and it may be empty."""
+    if not isinstance(source, Path):
+        # By slices, since several workers read the same content at once.
+        yield from (source[at : at + BATCH_BYTES] for at in range(0, len(source) + 1, BATCH_BYTES))
+        return
+    with source.open("rb") as file:
+        while len(chunk := file.read(BATCH_BYTES)) == BATCH_BYTES:
+            yield chunk
+        yield chunk
