@@ -1,13 +1,18 @@
 """The worker's copy of a folder follows its source, and what the job wrote there stays."""
 
+import random
 import shutil
 
 import pytest
 
+from tests.builds.helpers import spec
 from tests.remote.helpers import complete, step
+from tests.support.git import Repo
+from tpuflow.core.builds import Build, Commit
 from tpuflow.core.errors import StepRefused
 from tpuflow.core.steps import Upload
 from tpuflow.remote import Limits, check_launch
+from tpuflow.workloads.source import checkout_steps
 
 
 def fill(folder, *names):
@@ -64,3 +69,13 @@ def test_only_the_users_files_count_towards_the_limit(tmp_path):
     (tmp_path / "one-more").touch()
     with pytest.raises(StepRefused, match="10,000 files"):
         check_launch(what, {})
+
+
+async def test_a_commit_of_a_local_repository_reaches_a_worker(site, tmp_path):
+    repo, text = Repo(tmp_path / "app"), random.Random(0).randbytes(2**20).hex()
+    build = Build(commit=Commit(hash=repo.commit("Large", {"data": text})))
+    (checkout,) = checkout_steps(spec(source=str(repo.path)))
+    (run,), lines = await complete(site.worker_group(), checkout.at(build))
+    assert run.succeeded, lines
+    (copy,) = site.first.home.glob("tpuflow-leases/*/*/work/src/data")
+    assert copy.read_text() == text

@@ -1,12 +1,13 @@
 """What is under test: a commit, an image, or both. `Commit` and `Build` are stored formats."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.images import ResolvedImage
+from tpuflow.core.images import DIGEST, ResolvedImage, split_reference
 from tpuflow.core.model import Model, Stored, Text, is_stored
 from tpuflow.core.secrets import Secret
 
@@ -16,12 +17,37 @@ COMMIT_VARIABLE = "TPUFLOW_COMMIT"
 #: Tells the driver which image to run, so that one list of steps serves every build.
 IMAGE_VARIABLE = "TPUFLOW_BUILD_IMAGE"
 
+_HOST = r"(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
+_URL = re.compile(rf"(https?|ssh|git)://{_HOST}(/[^\s?#]*)?|file:///.+")
+
 
 def check_ref(ref: str) -> str:
     """Refuse what git could take for an option, a range, a pattern or a refspec."""
     if not re.fullmatch(r"[^\x00-\x20\x7f:?*\[\\]{1,255}", ref) or ref[0] in "-+^" or ".." in ref:
         raise BadInput(f"{ref[:80]!r} is not a branch, a tag or a commit's hash.")
     return ref
+
+
+def _check_repository(git: str) -> None:
+    """No message repeats the value, which may hold a password."""
+    if not git.strip():
+        raise BadInput("must be a repository's URL or path.")
+    if git.startswith("-"):
+        raise BadInput("starts with '-', which git would take for an option.")
+    if not git.isprintable() or git != git.strip():
+        raise BadInput("holds a line break, an invisible character or a space at one end.")
+    if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/]*@|[^/:]+:[^/]*@", git):
+        raise BadInput(
+            "has a user name, password or token in it. Take that out, and write "
+            "`token: env:NAME` under `source`, with `username` if the host needs one."
+        )
+    if re.match(r"[\w+.-]*::", git):
+        raise BadInput("names one of git's remote helpers. Give a URL or a path.")
+    if re.match(r"[^/]*://|https?:|ssh:", git) and not _URL.fullmatch(git):
+        raise BadInput(
+            "is not a repository's URL. Write it like https://github.com/org/app, with no space, "
+            "'?' or '#'. It may also start with ssh://, git://, http:// or file:///."
+        )
 
 
 class Source(Model):
@@ -40,6 +66,28 @@ class Source(Model):
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         return {"git": value} if isinstance(value, str) else value
+
+    @field_validator("git")
+    @classmethod
+    def _valid_git(cls, git: str, info: ValidationInfo) -> str:
+        if not is_stored(info):
+            _check_repository(git)
+        return git
+
+    @field_validator("token")
+    @classmethod
+    def _usable_token(cls, token: Secret | None, info: ValidationInfo) -> Secret | None:
+        git = info.data.get("git", "https://")  # It is missing if it was refused.
+        if token and not (is_stored(info) or git.startswith(("https://", "http://"))):
+            raise BadInput("is only of use with an https:// URL. Give that, or leave it out.")
+        return token
+
+    @field_validator("username")
+    @classmethod
+    def _valid_username(cls, name: str, info: ValidationInfo) -> str:
+        if not (is_stored(info) or (name and name.isprintable() and ":" not in name)):
+            raise BadInput("must be a user's name: one line, with no colon.")
+        return name
 
     @field_validator("ref")
     @classmethod
@@ -65,6 +113,14 @@ class Commit(Stored):
 class Build(Stored):
     commit: Commit | None = None
     image: ResolvedImage | None = None
+
+    @classmethod
+    def from_versions(cls, versions: Mapping[str, str]) -> "Build | None":
+        """The image that a result's versions name, if they name one."""
+        named = split_reference(versions.get("image", ""))
+        if not (named.get("name") and DIGEST.fullmatch(digest := versions.get("image_digest", ""))):
+            return None
+        return cls(image=ResolvedImage(name=named["name"], tag=named.get("tag"), digest=digest))
 
     @property
     def identity(self) -> tuple[str | None, str | None]:

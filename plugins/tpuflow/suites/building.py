@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tpuflow.core.builds import SOURCE_FOLDER
 from tpuflow.core.errors import BadInput
 from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.validation import Location
@@ -131,11 +132,32 @@ def _tests(templates: list[tuple[Map, int | None]], base: Path) -> list[TestSpec
 def build_test(fields: Map, base: Path, line: int | None) -> TestSpec:
     test = validate(TestSpec, fields, line, subject=f"test {fields.get('name')!r}")
     _refuse(mistakes_in_test(test), fields, line)
+    return _with_source(_with_files(test, fields, base), fields, base)
+
+
+def _with_source(test: TestSpec, fields: Map, base: Path) -> TestSpec:
+    """The path need not exist, since the process that parses DAGs may not see it."""
+    if not (test.source and test.source.is_path) or test.source.git.startswith("file://"):
+        return test
+    try:
+        path = os.path.normpath(base.absolute() / Path(test.source.git).expanduser())
+    except RuntimeError:
+        cause = "starts with '~' and a name that is no user's."
+        raise Problem(cause, *locate(fields, ("source", "git"), None)) from None
+    return test.model_copy(update={"source": test.source.model_copy(update={"git": path})})
+
+
+def _with_files(test: TestSpec, fields: Map, base: Path) -> TestSpec:
     if not test.files:
         return test
     for index, path in enumerate(test.files):
         with _reported_at(fields, ("files", index)):
-            resolve_files([path], base)
+            (upload,) = resolve_files([path], base)
+            if test.source and upload.target == SOURCE_FOLDER:
+                raise BadInput(
+                    f"would be ./{SOURCE_FOLDER} on the worker, where `source` is checked out. "
+                    "Rename it, or list the folder that holds it."
+                )
     with _reported_at(fields, ("files",)):
         uploads = resolve_files(test.files, base)
     return test.model_copy(update={"files": tuple(Path(upload.source) for upload in uploads)})

@@ -11,7 +11,7 @@ from tpuflow.suites.assignments import looks_secret
 from tpuflow.suites.building import build_test
 from tpuflow.suites.fields import workload_type
 from tpuflow.suites.keys import check_path
-from tpuflow.suites.matrix import set_field
+from tpuflow.suites.matrix import repository_first, set_field
 from tpuflow.suites.overrides import Overrides, with_distinct_places
 from tpuflow.suites.tree import Null, Problem, adopt
 from tpuflow.suites.validation import validate
@@ -58,8 +58,8 @@ class Changes:
             return test
         try:
             fields = self.form.revised_fields(test)
-            for field, text in self.typed.items():
-                key, dot, _ = field.partition(".")
+            for field in repository_first(self.typed):
+                text, (key, dot, _) = self.typed[field], field.partition(".")
                 if dot and is_workload(key) and key != test.workload_key:
                     title = workload_type(key).title or f"`{key}`"
                     raise Problem(f"is for {title} tests. Choose those with --test.", field)
@@ -74,6 +74,7 @@ class Changes:
         """Return a result's `overrides`. They are stored and shown, so they hold no secret."""
         references = [secret for test in tests for secret in test.secrets.values()]
         references += [test.image.password for test in tests if test.image and test.image.password]
+        references += [test.source.token for test in tests if test.source and test.source.token]
         secrets = {environment.get(secret.env or "", "") for secret in references}
         secrets |= {
             value

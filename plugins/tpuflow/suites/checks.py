@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
+from tpuflow.core.builds import COMMIT_VARIABLE
 from tpuflow.core.errors import nearest
 from tpuflow.core.specs import JOB_VARIABLES
 from tpuflow.core.validation import Location
@@ -37,6 +38,7 @@ def mistakes_in_suite(suite: Suite) -> Mistakes:
 
 def mistakes_in_test(test: TestSpec) -> Mistakes:
     yield from _too_long(test)
+    yield from _about_builds(test)
     for index, report in enumerate(test.reports):
         if cause := _never_matches(report.path):
             yield ("reports", index, "path"), cause
@@ -49,6 +51,18 @@ def mistakes_in_test(test: TestSpec) -> Mistakes:
             yield ("metrics", name), f"is a name of more than {MAX_METRIC_NAME} characters."
     if test.stall and test.stall.heartbeat and (cause := _never_seen(test.stall.heartbeat, test)):
         yield ("stall", "heartbeat"), cause
+
+
+def _about_builds(test: TestSpec) -> Mistakes:
+    for field, variables in (("env", test.env), ("secrets", test.secrets)):
+        if test.source and COMMIT_VARIABLE in variables:
+            yield (field, COMMIT_VARIABLE), "is set by tpuflow. Choose a commit with `source.ref`."
+    if test.bisect and not test.confirm:
+        cause = f"starts after a confirmed regression, and {test.name!r} has no `confirm`."
+        yield ("bisect",), f"{cause} Turn that on, or `bisect` off."
+    if test.bisect and not (test.source or test.container):
+        cause = f"searches commits or images, and {test.name!r} has no `source` and no `image`."
+        yield ("bisect",), f"{cause} Give it one, or turn `bisect` off."
 
 
 def _too_long(test: TestSpec) -> Mistakes:
@@ -101,8 +115,9 @@ def _never_seen(heartbeat: str, test: TestSpec) -> str:
     if re.search(r"[*\0]|\$\(", heartbeat):
         return "must name one file: patterns and commands are not expanded."
     driver = test.workload.driver
+    ours = JOB_VARIABLES | {COMMIT_VARIABLE} if test.source else JOB_VARIABLES
     for name in re.findall(r"\$\{?(\w+)", heartbeat):
-        if name.startswith("TPUFLOW_") and name not in {*JOB_VARIABLES, *test.env}:
+        if name.startswith("TPUFLOW_") and name not in {*ours, *test.env}:
             return f"${name} is never set.{nearest(name, JOB_VARIABLES)}"
         if name in test.env and (test.container or driver):
             return f"is looked for on the host, where ${name} is not set. Write its value."

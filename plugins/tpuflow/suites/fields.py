@@ -22,6 +22,8 @@ class Shape:
     is_list: bool = False
     is_flag: bool = False
     is_number: bool = False
+    #: For a flag that also takes a number: the least and the most.
+    counts: tuple[int, int] | None = None
 
 
 class _TestShapes(Mapping[str, Shape]):
@@ -80,7 +82,19 @@ def _shape(annotation: Any) -> Shape:
     origins = {get_origin(part) for part in _parts(annotation)}
     model = next(models_in(annotation), None)
     is_number = any(part in (int, float) for part in _parts(annotation))
-    return Shape(model, dict in origins, tuple in origins, annotation is bool, is_number)
+    counts = _counts(annotation)
+    is_flag = annotation is bool or bool(counts)
+    return Shape(model, dict in origins, tuple in origins, is_flag, is_number, counts)
+
+
+def _counts(annotation: Any) -> tuple[int, int] | None:
+    if bool not in get_args(annotation):
+        return None
+    bounds = [bound for part in _parts(annotation) for bound in getattr(part, "metadata", ())]
+    limits = [
+        getattr(bound, end) for end in ("ge", "le") for bound in bounds if hasattr(bound, end)
+    ]
+    return (limits[0], limits[1]) if len(limits) == 2 else None
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tpuflow.core.builds import Source
 from tpuflow.core.images import Image
 from tpuflow.core.metrics import Metric
 from tpuflow.core.secrets import Secret
@@ -36,7 +37,8 @@ def _check_fields(fields: Map, models: Models, at: str, also: Collection[str] = 
         if key not in known:
             hint = _bare_field(key, value, models[-1])
             hint = hint or hints.unknown_field(str(key), fields, models, also)
-            raise Problem(f"is not a known field. {hint}", _shown(name, models[-1]), line)
+            cause = f"is not a known field. {_without_logins(hint)}"
+            raise Problem(cause, _shown(name, models[-1]), line)
         if isinstance(value, Bare):
             example = "true" if known[key].is_flag else "VALUE"
             raise Problem(f"has no value. Write `{key}: {example}`, or leave it out.", name, line)
@@ -56,10 +58,10 @@ def _check_value(value: Any, shape: Shape, models: Models, name: str, line: int 
     elif isinstance(value, Seq):
         for index, item in enumerate(value):
             _check_value(item, shape, models, f"{name}[{index}]", value.lines[index])
-    elif shape.model in (Image, Disk) and isinstance(value, str):
+    elif shape.model in (Image, Disk, Source) and isinstance(value, str):
         # These can be written as text, so a map's only entry without its space would pass as one.
-        field, colon, _ = value.partition(":")
-        if colon and field in shapes(shape.model):
+        field, colon, rest = value.partition(":")
+        if colon and field in shapes(shape.model) and not rest.startswith("//"):
             raise Problem(f"needs a space after `{field}:`.", name, line)
 
 
@@ -148,4 +150,9 @@ def _bare_axis(path: str, value: Bare, is_axis: bool) -> str:
 
 def _shown(name: str, model: type[BaseModel] | None) -> str:
     """What follows a secret's name may be its value."""
-    return re.sub(r"[:=\s].*", "", name) if model is Secret or ".password" in name else name
+    is_secret = model is Secret or ".password" in name or "source.token" in name
+    return re.sub(r"[:=\s].*", "", name) if is_secret else _without_logins(name)
+
+
+def _without_logins(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]+(?=@)", "***", text)

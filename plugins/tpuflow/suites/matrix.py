@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tpuflow.core.names import slug
@@ -18,6 +18,7 @@ MAX_LABEL = 80
 SHORT_FORMS = {"accelerator": "tpu.accelerator", "zones": "tpu.zones", "tier": "tpu.tier"}
 #: Their values make sense in a name without saying what they are.
 _SELF_EVIDENT = frozenset({*SHORT_FORMS, "model", "image", "tag", "tpu", "existing"})
+_REPOSITORY = ("source", "source.git")
 
 
 def count(test: Map) -> int:
@@ -51,12 +52,17 @@ def expand(test: Map) -> Iterator[Map]:
     rows = _rows(test["matrix"])
     for row, label in zip(rows, _labels(rows), strict=True):
         expanded = base.without()
-        for field, value in row.without("name").items():
-            expanded = set_field(expanded, str(field), value, row.lines[field])
+        for field in repository_first(row.without("name")):
+            expanded = set_field(expanded, str(field), row[field], row.lines[field])
         if has(base, "name") and isinstance(base["name"], str):
             line = row.lines.get("name") or base.lines["name"]
             expanded.put("name", f"{base['name']}-{label}", line)
         yield expanded
+
+
+def repository_first(fields: Iterable[str]) -> list[str]:
+    """Another repository drops the token, which must not be one that is given along with it."""
+    return sorted(fields, key=lambda field: field not in _REPOSITORY)
 
 
 def set_field(test: Map, field: str, value: Any, line: int | None) -> Map:
@@ -136,11 +142,14 @@ def _label(row: Map) -> str:
     return str(row["name"]) if has(row, "name") else slug(_words(row), MAX_LABEL * 2)
 
 
-def _words(value: Any, field: str = "") -> str:
+def _words(value: Any, path: str = "") -> str:
     if isinstance(value, Map):
-        return " ".join(_words(item, str(key).rpartition(".")[2]) for key, item in value.items())
+        return " ".join(_words(item, f"{path}.{key}") for key, item in value.items())
     if isinstance(value, Seq):
-        return " ".join(_words(item, field) for item in value)
+        return " ".join(_words(item, path) for item in value)
+    if path.removeprefix(".") in _REPOSITORY:
+        return str(value).rstrip("/").removesuffix(".git").rpartition("/")[2]
+    field = path.rpartition(".")[2]
     if field.lower() in _SELF_EVIDENT:
         return str(value).rstrip("/").rpartition("/")[2]
     return f"{field} {value}"

@@ -16,6 +16,8 @@ def merge_test(base: Map, over: Map) -> Map:
     for field, merge in (("tpu", _merge_tpu), ("image", _merge_image), ("secrets", _merge_flat)):
         if has(base, field) and has(over, field):
             merged[field] = merge(base[field], over[field], base.lines[field])
+    if has(base, "source") and has(over, "source"):
+        merged["source"] = _merge_source(_source_of(base), _source_of(over))
     return merged
 
 
@@ -65,6 +67,22 @@ def _merge_image(base: Any, over: Any, line: int | None) -> Any:
     if not isinstance(base, Map):
         return over
     return _merge_flat(base.without("digest") if has(over, "tag") else base, over, line)
+
+
+def _source_of(test: Map) -> Any:
+    source = test["source"]
+    return adopt({"git": source}, test.lines["source"]) if isinstance(source, str) else source
+
+
+def _merge_source(base: Any, over: Any) -> Any:
+    """A token that was written for one repository is not sent to another."""
+    if has(base, "git") and has(over, "git") and _repository(base) != _repository(over):
+        base = base.without("token", "username")
+    return _merge_flat(base, over, None)
+
+
+def _repository(source: Map) -> str:
+    return str(source["git"]).rstrip("/").removesuffix(".git")
 
 
 def _merge_tpu(base: Any, over: Any, line: int | None) -> Any:

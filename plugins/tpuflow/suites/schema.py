@@ -26,7 +26,7 @@ Schema = dict[str, Any]
 REFERENCE_MARK = (
     "<!-- The rest of this page is written by `python -m tpuflow.suites.schema docs`. -->"
 )
-_SHORT_FORMS = ("Secret", "Disk", "Image")
+_SHORT_FORMS = ("Secret", "Disk", "Image", "Source")
 _NULL = {"type": "null"}
 
 

@@ -7,10 +7,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tpuflow.core.validation import Location, cause_of
+from tpuflow.suites.fields import shapes
 from tpuflow.suites.keys import check_keys
-from tpuflow.suites.tree import Map, Problem, locate, plain
+from tpuflow.suites.tree import Map, Problem, is_null, locate, plain
 
 M = TypeVar("M", bound=BaseModel)
+
+_FLAGS = frozenset({"true", "false", "yes", "no", "on", "off", "t", "f", "y", "n"})
 
 
 def validate(
@@ -18,12 +21,25 @@ def validate(
 ) -> M:
     """Return the model. `subject` names the whole, and `built` holds fields that are ready."""
     check_keys(model, fields)
+    _check_counts(model, fields)
     try:
         return model.model_validate({**plain(fields), **built})
     except ValidationError as error:
         first = error.errors()[0]
         field, line = locate(fields, first["loc"], line)
         raise Problem(_cause(first), field or subject, line) from None
+
+
+def _check_counts(model: type[BaseModel], fields: Map) -> None:
+    """For a flag that also takes a number. pydantic would read 1 as true, and give two errors."""
+    for name, value in fields.items():
+        if (counts := shapes(model)[name].counts) and not is_null(value):
+            least, most = counts
+            text = str(value)
+            is_count = re.fullmatch("[0-9]{1,9}", text) and least <= int(text) <= most
+            if not (is_count or text.lower() in _FLAGS):
+                cause = f"must be true, false, or a whole number from {least} to {most}."
+                raise Problem(cause, name, fields.lines[name])
 
 
 def _cause(error: ErrorDetails) -> str:
