@@ -1,6 +1,10 @@
 # Airflow with tpuflow, at the versions of requirements.txt. Built from the top of the checkout.
 FROM python:3.11-slim-bookworm AS airflow
 
+# For tests with a `source`.
+RUN apt-get update && apt-get install --yes --no-install-recommends git openssh-client \
+    && rm -rf /var/lib/apt/lists/*
+
 COPY requirements.txt pyproject.toml README.md LICENSE /source/
 COPY plugins /source/plugins
 COPY dags /source/dags

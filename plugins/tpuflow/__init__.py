@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from tpuflow.provider.preemption import TpuPreemptionSensor as TpuPreemptionSensor
     from tpuflow.provider.report import TpuReportOperator as TpuReportOperator
     from tpuflow.provider.report import results_asset as results_asset
+    from tpuflow.provider.searches import bisect_dag as bisect_dag
+    from tpuflow.provider.searches import compare_dag as compare_dag
     from tpuflow.provider.sensors import TpuJobSensor as TpuJobSensor
     from tpuflow.provider.sensors import TpuReadySensor as TpuReadySensor
     from tpuflow.provider.sweep import TpuSweepOperator as TpuSweepOperator
@@ -75,6 +77,8 @@ _HOMES = {
     "TryAgain": "core.errors",
     "results_asset": "provider.report",
     "babysitter_form": "provider.babysit",
+    "bisect_dag": "provider.searches",
+    "compare_dag": "provider.searches",
     "fleet_form": "provider.fleet",
     "suite_dags": "provider.dags",
     "tpu_form": "provider.form",

@@ -11,7 +11,7 @@ from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.engine import host_keys
 from tpuflow.engine.lease import Lease
-from tpuflow.tools.runner.run import run_test
+from tpuflow.tools.runner.run import run_lease
 
 TWO_ZONES = {**ONE_WORKER, "zones": [ZONE, OTHER_ZONE]}
 #: A VM that shuts down sends SIGTERM to every process: here to the supervisor and the job.
@@ -88,7 +88,7 @@ async def test_outputs_that_we_cannot_read_are_our_error_and_not_the_jobs_failur
 async def test_a_crash_of_the_loop_itself_is_stored_as_an_error_and_releases(bench, monkeypatch):
     monkeypatch.setattr("tpuflow.core.lifecycle.health.work", lambda s: 1 / 0)
     lease = bench.lease(run="true")
-    result = await run_test(lease.plan, lease.journal, bench.services, asyncio.Event())
+    [result] = (await run_lease(lease.plan, lease.journal, bench.services, asyncio.Event())).results
     assert (result.outcome, result.stored, bench.left()) == ("error", True, [])
     assert "ZeroDivisionError" in result.reason
 

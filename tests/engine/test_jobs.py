@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.leases import FOUR_WORKERS, ONE_WORKER, until
 from tpuflow.core.lifecycle import Goal
-from tpuflow.tools.runner.run import run_test
+from tpuflow.tools.runner.run import run_lease
 
 WAIT_FOR_GO = 'echo started >> "$SHARED/starts"; until [ -e "$SHARED/go" ]; do sleep 0.1; done'
 
@@ -252,7 +252,7 @@ async def test_a_test_that_can_write_nothing_here_ends_and_gives_its_tpu_back(
     for folder in ("collecting", "leases"):
         (bench.settings.home / folder).touch()
     lease = bench.lease(run=script, budgets={"collect": 0})
-    result = await run_test(lease.plan, lease.journal, bench.services, asyncio.Event())
+    [result] = (await run_lease(lease.plan, lease.journal, bench.services, asyncio.Event())).results
     assert (result.outcome, bench.left()) == (outcome, [])
     assert cause in result.reason
 

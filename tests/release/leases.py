@@ -11,7 +11,7 @@ from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
 from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
-from tpuflow.tools.runner.run import run_test
+from tpuflow.tools.runner.run import run_lease
 
 
 def opened(stored):
@@ -26,7 +26,8 @@ async def finish(plan, journal, cancel=False):
     tpus = Cloud(settings, AnonymousCredentials())
     try:
         async with asyncio.timeout(PATIENCE):
-            return await run_test(plan, journal, Services(settings, tpus, print), cancelled)
+            ended = await run_lease(plan, journal, Services(settings, tpus, print), cancelled)
+            return ended.results[0]
     finally:
         await tpus.close()
 

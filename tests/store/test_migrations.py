@@ -33,6 +33,7 @@ def test_an_upgrade_sorts_old_runs_as_new_ones_are_sorted(store, store_settings,
         for column in ("source", "excluded", "counts"):
             open_connection.exec_driver_sql(f"ALTER TABLE tpuflow_runs DROP COLUMN {column}")
         open_connection.exec_driver_sql("ALTER TABLE tpuflow_series DROP COLUMN conditions")
+        open_connection.exec_driver_sql("ALTER TABLE tpuflow_points DROP COLUMN finding")
         options.attributes["connection"] = open_connection
         command.stamp(options, "0001")
     assert before == rows(Store.open(store_settings))

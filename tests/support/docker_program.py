@@ -35,7 +35,7 @@ def parse():
 
     run = ["--name", "--workdir", "--network", "--shm-size", "--volume", "--env", "--entrypoint"]
     command("run", flags=["--detach", "--init", "--privileged"], options=[*run, "--ulimit"])
-    command("exec", options=["--env", "--user"])
+    command("exec", options=["--env", "--user", "--workdir"])
     command("login", flags=["--password-stdin"], options=["--username"])
     command("rm", flags=["--force"])
     command("version", target=False)
@@ -114,12 +114,13 @@ def do_exec(call):
         **variables(spec["env"] + call.env),
     }
     mounted = [volume.split(":")[1] for volume in spec["volume"]]
-    for path in (spec["workdir"][0], env.get("TPUFLOW_OUTPUT"), env.get("HF_HUB_CACHE")):
+    workdir = (call.workdir or spec["workdir"])[0]
+    for path in (workdir, env.get("TPUFLOW_OUTPUT"), env.get("HF_HUB_CACHE")):
         if path and not any(Path(path).is_relative_to(mount) for mount in mounted):
             sys.exit(f"{path} is not mounted")
     if daemon := os.fork():  # The client only waits, and can be killed.
         sys.exit(os.waitstatus_to_exitcode(os.waitpid(daemon, 0)[1]))
-    process = subprocess.Popen(call.rest, env=env, cwd=spec["workdir"][0], start_new_session=True)
+    process = subprocess.Popen(call.rest, env=env, cwd=workdir, start_new_session=True)
     (note := folder / f"pid-{process.pid}").touch()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     status = process.wait()

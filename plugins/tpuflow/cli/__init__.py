@@ -9,6 +9,7 @@ from tpuflow.cli import (
     babysit,
     demo,
     doctor,
+    experiments,
     fleet,
     init,
     listing,
@@ -31,6 +32,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(experiments.compare)
+app.command()(experiments.bisect)
 app.command("list")(listing.list_tpus)
 app.command()(listing.top)
 for command in (tpus.create, tpus.delete, tpus.start, tpus.stop, tpus.recreate, tpus.reimage):

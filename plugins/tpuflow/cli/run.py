@@ -33,7 +33,7 @@ def run(
     import asyncio
 
     from tpuflow.cli.suite_plan import choose_tests, parse_night, plan_suite
-    from tpuflow.cli.suite_run import run_suite
+    from tpuflow.cli.suite_run import run_leases
     from tpuflow.core.outcomes import Outcome
     from tpuflow.suites import load_suite
     from tpuflow.suites.changes import Changes
@@ -42,14 +42,19 @@ def run(
     tests = choose_tests(loaded, [*(test or ()), *changes.form.tests])
     night = None if date is None else parse_night(date, loaded)
     settings = load_settings(project)
-    results, left_early = asyncio.run(
-        run_suite(plan_suite(loaded, tests, settings, night, changes), settings)
-    )
+    leases = plan_suite(loaded, tests, settings, night, changes)
+    ended, interrupts = asyncio.run(run_leases(leases, settings))
+    by_test = {result.test: result for lease in ended for result in lease.results}
+    results = [by_test[each.name] for each in tests]
     if as_json:
         print_json([result.to_json() for result in results])
     for result in results:
         echo(result.summary(), err=as_json)
-    if left_early:
+    if interrupts.insisted:
         raise typer.Exit(INTERRUPTED)
+    if any(each.bisect for each in tests) and not interrupts.stop.is_set():
+        from tpuflow.cli.searches import bisect_regressions
+
+        bisect_regressions(loaded, results, settings, err=as_json)
     if any(not r.ok_and_stored or r.outcome is Outcome.SKIPPED for r in results):
         raise typer.Exit(1)

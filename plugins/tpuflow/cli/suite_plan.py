@@ -3,27 +3,32 @@
 import os
 import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
-from functools import partial
+from functools import cached_property
+from typing import Self
 
 import pendulum
 
+from tpuflow.cli.terminal import echo
 from tpuflow.cloud.credentials import default_credentials
+from tpuflow.core.builds import Build
 from tpuflow.core.errors import BadInput
-from tpuflow.core.images import ResolvedImage
-from tpuflow.core.journal import Ended, Journal
+from tpuflow.core.experiments import Refusal
+from tpuflow.core.journal import Journal
 from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Limit, Plan
-from tpuflow.core.specs import LeaseSpec
 from tpuflow.engine.images import ImageResolver, RunKind
-from tpuflow.engine.planning import check_steps, plan_lease
 from tpuflow.engine.services import secret_from_environment
 from tpuflow.settings import Settings
 from tpuflow.store.database import Store
 from tpuflow.suites.changes import Changes
 from tpuflow.suites.overrides import Overrides, with_overlay
+from tpuflow.suites.sharing import by_lease
 from tpuflow.suites.spec import Suite
+from tpuflow.tools.builds import BuildResolver
+from tpuflow.tools.experiments.planner import Planner, Request
 from tpuflow.workloads.spec import TestSpec
 
 #: Before the first Cloud TPU: an earlier date is a typo.
@@ -51,6 +56,58 @@ def parse_night(text: str, suite: Suite) -> date:
     return night
 
 
+@dataclass(frozen=True)
+class TerminalRun:
+    suite: Suite
+    settings: Settings
+    id: str
+    night: date
+    kind: RunKind
+
+    @classmethod
+    def begin(cls, suite: Suite, settings: Settings, night: date | None = None) -> Self:
+        """With `night`, the run is a backfill."""
+        now = pendulum.now(suite.timezone)
+        run_id = f"cli__{now:%Y-%m-%dT%H:%M:%S}_{secrets.token_hex(4)}"
+        return cls(suite, settings, run_id, night or now.date(), "backfill" if night else "manual")
+
+    def planner(self, lease: str) -> Planner:
+        suite, (deployment, _) = self.suite, self.settings.identity()
+        return Planner(
+            settings=self.settings,
+            owner=Owner(deployment=deployment, dag=suite.name, run=self.id, test=lease),
+            project=self.settings.project,
+            night=self.night,
+            limit=Limit.of_suite(suite.name, suite.max_tpus),
+            resolve_secret=secret_from_environment,
+            log=lambda text: echo(f"{lease}: {text}", err=True),
+        )
+
+    @cached_property
+    def resolver(self) -> BuildResolver:
+        images = ImageResolver(
+            settings=self.settings,
+            night=self.night,
+            kind=self.kind,
+            pins=Store.open(self.settings).pins,
+            run_key=self.id,
+            secret=secret_from_environment,
+            credentials=lambda: default_credentials(self.settings),
+            timezone=pendulum.timezone(self.suite.timezone),
+        )
+        return BuildResolver(images)
+
+    def request(self, test: TestSpec, overrides: dict[str, str]) -> Request:
+        """A backfill skips a night that has no build, and asks for no TPU."""
+        found = self.resolver.for_run(test) if test.source or test.container else Build()
+        if not isinstance(found, Build):
+            refusal = Refusal(outcome=Outcome.SKIPPED, reason=found.reason)
+            return Request(test.name, test, overrides=overrides, refusal=refusal)
+        request = Request(test.name, test, found, overrides)
+        self.planner(test.name).check(request)
+        return request
+
+
 def plan_suite(
     suite: Suite,
     tests: Sequence[TestSpec],
@@ -59,54 +116,15 @@ def plan_suite(
     changes: Changes | None = None,
 ) -> list[tuple[Plan, Journal]]:
     """Every test is checked before any asks for a TPU. With `night`, the run is a backfill."""
-    now, changes = pendulum.now(suite.timezone), changes or Changes.parse(())
-    run_id = f"cli__{now:%Y-%m-%dT%H:%M:%S}_{secrets.token_hex(4)}"
-    kind: RunKind = "backfill" if night else "manual"
-    night = night or now.date()
-    deployment, _ = settings.identity()
-    limit = Limit.of_suite(suite.name, suite.max_tpus)
+    run, changes = TerminalRun.begin(suite, settings, night), changes or Changes.parse(())
     overlaid = [with_overlay(test, settings.test_overlay) for test in tests]
     changed = [changes.apply(test) for test, _ in overlaid]
     recorded = changes.recorded([*suite.tests, *changed], os.environ)
-    leases = []
-    for test, (_, overlay) in zip(changed, overlaid, strict=True):
-        owner = Owner(deployment=deployment, dag=suite.name, run=run_id, test=test.name)
-        plan = partial(
-            plan_lease,
-            owner=owner,
-            project=settings.project,
-            night=night,
-            limit=limit,
-            overrides=overlay | recorded,
-        )
-        image = None
-        if test.container:
-            image = _resolver(settings, night, kind, run_id, now).resolve(test.container)
-        if image is None or isinstance(image, ResolvedImage):
-            leases.append(lease := plan(test, image=image))
-            check_steps(lease[1].steps, secret_from_environment)
-        else:
-            bare = plan(LeaseSpec(tpu=test.tpu), quarantined=test.quarantined)
-            leases.append(_skipped(*bare, image.reason))
-    return leases
-
-
-def _skipped(plan: Plan, journal: Journal, reason: str) -> tuple[Plan, Journal]:
-    """A backfill skips a night that has no image, and asks for no TPU."""
-    ended = Ended(at=journal.events[0].at, outcome=Outcome.SKIPPED, message=reason)
-    return plan, journal.with_event(ended)
-
-
-def _resolver(
-    settings: Settings, night: date, kind: RunKind, run_id: str, now: pendulum.DateTime
-) -> ImageResolver:
-    return ImageResolver(
-        settings=settings,
-        night=night,
-        kind=kind,
-        pins=Store.open(settings).pins,
-        run_key=run_id,
-        secret=secret_from_environment,
-        credentials=lambda: default_credentials(settings),
-        timezone=now.tzinfo or pendulum.UTC,
-    )
+    requests = {
+        test.name: run.request(test, overlay | recorded)
+        for test, (_, overlay) in zip(changed, overlaid, strict=True)
+    }
+    return [
+        run.planner(lease).plan([requests[test.name] for test in sharing])
+        for lease, sharing in by_lease(changed, share_tpu=suite.share_tpu).items()
+    ]

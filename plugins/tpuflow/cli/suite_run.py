@@ -10,13 +10,13 @@ from tpuflow.cli.common import open_cloud
 from tpuflow.cli.terminal import Log, stop_signals
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Plan
-from tpuflow.core.result import Result
 from tpuflow.engine.errors import describe
 from tpuflow.engine.services import Services
 from tpuflow.remote.open_files import raise_open_file_limit
+from tpuflow.results.building import describe_leak
 from tpuflow.settings import Settings
 from tpuflow.tools.runner.records import Record, RunRecords
-from tpuflow.tools.runner.run import run_test
+from tpuflow.tools.runner.run import Finished, run_lease
 
 #: Open files for the API, the database and Python itself; and for each worker, tunnel included.
 BASE_FILES, FILES_PER_WORKER = 40, 4
@@ -55,20 +55,20 @@ class Interrupts:
             asyncio.get_running_loop().call_later(LAST_SECONDS, self.leave.set)
 
 
-async def run_suite(
+async def run_leases(
     leases: Sequence[tuple[Plan, Journal]], settings: Settings
-) -> tuple[list[Result], bool]:
-    """Return the results, and whether the user would not wait for them."""
+) -> tuple[list[Finished], Interrupts]:
+    """Return how each ended, and what the user pressed meanwhile."""
     records, plans = RunRecords(settings), [plan for plan, _ in leases]
     with Log() as log, records.running(plans[0].owner.run), records.of_dead_runs() as dead:
         interrupts, room = Interrupts(log), _room_for(plans, log)
         async with open_cloud(settings) as cloud:
             services = Services(settings, cloud, log.write)
 
-            async def run(plan: Plan, journal: Journal) -> Result:
+            async def run(plan: Plan, journal: Journal) -> Finished:
                 own = replace(services, write_log=log.about(plan.owner.test))
                 async with room:
-                    return await run_test(plan, journal, own, interrupts.stop, interrupts.leave)
+                    return await run_lease(plan, journal, own, interrupts.stop, interrupts.leave)
 
             runs = [run(*lease) for lease in leases]
             cleanups = [_clean_up(left, services, log, interrupts) for left in dead]
@@ -78,7 +78,7 @@ async def run_suite(
     for crash in ended:
         if isinstance(crash, BaseException):
             raise crash
-    return [result for result in ended if isinstance(result, Result)], interrupts.insisted
+    return [each for each in ended if isinstance(each, Finished)], interrupts
 
 
 async def _clean_up(left: Record, services: Services, log: Log, interrupts: Interrupts) -> None:
@@ -90,13 +90,13 @@ async def _clean_up(left: Record, services: Services, log: Log, interrupts: Inte
     stopped = asyncio.Event()
     stopped.set()
     try:
-        result = await run_test(left.plan, left.journal, services, stopped, interrupts.leave)
+        ended = await run_lease(left.plan, left.journal, services, stopped, interrupts.leave)
     except Exception as error:
         services.log(describe(error))
     else:
-        services.log(
-            result.reason if result.leaked else f"released, and stored as {result.outcome}"
-        )
+        outcomes = ", ".join(dict.fromkeys(result.outcome for result in ended.results))
+        stored = f", and stored as {outcomes}" if outcomes else ""
+        services.log(describe_leak(left.plan, ended.journal) or f"released{stored}")
 
 
 def _room_for(plans: Sequence[Plan], log: Log) -> asyncio.Semaphore:

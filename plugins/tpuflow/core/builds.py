@@ -125,7 +125,7 @@ class Build(Stored):
     @property
     def identity(self) -> tuple[str | None, str | None]:
         """Two tags of one image are one build. A test with no source and no image has none."""
-        return self.commit and self.commit.hash, self.image and self.image.digest
+        return self.commit.hash if self.commit else None, self.image.digest if self.image else None
 
     @property
     def is_known(self) -> bool:
@@ -133,8 +133,8 @@ class Build(Stored):
 
     @property
     def label(self) -> str:
-        commit = self.commit and self.commit.hash[:10]
-        image = self.image and (self.image.tag or self.image.digest[:19])
+        commit = self.commit.hash[:10] if self.commit else None
+        image = (self.image.tag or self.image.digest[:19]) if self.image else None
         return " on ".join(filter(None, (commit, image)))
 
     @property

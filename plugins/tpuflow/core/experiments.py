@@ -102,15 +102,16 @@ class Bisect(Stored):
     runs: int = BISECT_RUNS
     #: The names or labels of the metrics to look at. Default: all that can fail the test.
     metrics: tuple[str, ...] = ()
-    #: By label: the history's standard deviation, as a fraction of its level.
+    #: By metric: the history's standard deviation, as a fraction of its level.
     noise: dict[str, float] = {}
-    #: The first night of the regression that the result is to be stored with.
+    #: The suite and the first night of the regression that the result is to be stored with.
+    dag: str = ""
     since: date | None = None
 
 
 class Experiment(Stored):
     strategy: Annotated[InTurn | Compare | Bisect, Field(discriminator="kind")] = InTurn()
-    tests: tuple[PlannedTest, ...] = Field(min_length=1)
+    tests: tuple[PlannedTest, ...]
     setups: dict[str, Steps] = {}
     #: For how long it may have a TPU in all, whatever becomes of each. None means no limit.
     tpu_seconds: float | None = None

@@ -90,6 +90,10 @@ class Comparison(Stored):
     head: str = ""
     message: str = ""
 
+    @property
+    def is_fine(self) -> bool:
+        return self.verdict in ("improved", "same")
+
 
 class Bisection(Stored):
     #: A commit's full hash or an image's tag. None where no one build could be named.

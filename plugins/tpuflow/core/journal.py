@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tpuflow.core.errors import BadInput
+from tpuflow.core.builds import Build
 from tpuflow.core.metrics import Readings
 from tpuflow.core.model import Stored, as_stored
 from tpuflow.core.observation import Worker
@@ -118,6 +118,22 @@ class Prepared(BaseEvent):
 
     kind: Literal["prepared"] = "prepared"
     expires_at: float | None = None
+
+
+class TrialStarted(BaseEvent):
+    """It ends with its last step, or with the first that fails."""
+
+    kind: Literal["trial_started"] = "trial_started"
+    #: Its place among the tests of the plan's experiment.
+    test: int
+    build: Build
+
+
+class TrialFailed(BaseEvent):
+    """The trial is over, though no step of its own has ended it."""
+
+    kind: Literal["trial_failed"] = "trial_failed"
+    outcome: Outcome
 
 
 class StepStarted(BaseEvent):
@@ -271,6 +287,8 @@ Event = Annotated[
     | Relisted
     | Connected
     | Prepared
+    | TrialStarted
+    | TrialFailed
     | StepStarted
     | StepLaunched
     | StepFailing
@@ -296,6 +314,7 @@ Event = Annotated[
 
 
 class Journal(Stored):
+    #: Empty where the plan has an experiment, which holds the steps of its tests.
     steps: tuple[Annotated[Step, as_stored(Step)], ...] = ()
     events: tuple[Event, ...] = ()
 
@@ -307,9 +326,3 @@ class Journal(Stored):
         if any(known.name == step.name for known in self.steps):
             return self
         return self.model_copy(update={"steps": (*self.steps, step)})
-
-    def step(self, name: str) -> Step:
-        for step in self.steps:
-            if step.name == name:
-                return step
-        raise BadInput(f"The journal has no step named {name!r}.")

@@ -1,7 +1,9 @@
 """What a job measures, and what is expected of it."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, FiniteFloat, ValidationInfo, field_validator, model_validator
 
@@ -53,6 +55,15 @@ class Metric(Model):
 StoredMetric = Annotated[Metric, as_stored(Metric)]
 
 
+def format_number(value: float) -> str:
+    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+
+
+def metric_label(name: str, dimensions: Mapping[str, str]) -> str:
+    pairs = ",".join(f"{key}={value}" for key, value in sorted(dimensions.items()))
+    return f"{name}[{pairs}]" if pairs else name
+
+
 class Measurement(Stored):
     name: str
     value: FiniteFloat
@@ -65,6 +76,26 @@ class Measurement(Stored):
     samples: int = 1
     #: The median of the last tenth of them, which must be within the bounds too.
     final: FiniteFloat | None = None
+
+    @property
+    def label(self) -> str:
+        return metric_label(self.name, self.dimensions)
+
+
+M = TypeVar("M", bound=Measurement)
+
+
+def keyed(measurements: Iterable[M]) -> dict[str, M]:
+    """Key each by its name, and by those dimensions that tell it from its namesakes."""
+    namesakes = defaultdict(list)
+    for each in measurements:
+        namesakes[each.name].append(each)
+    found = {}
+    for name, group in namesakes.items():
+        common = set.intersection(*(set(each.dimensions.items()) for each in group))
+        for each in group:
+            found[metric_label(name, dict(each.dimensions.items() - common))] = each
+    return found
 
 
 class Readings(Stored):

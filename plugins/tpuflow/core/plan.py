@@ -5,6 +5,7 @@ from datetime import date
 from pydantic import Field
 
 from tpuflow.core.durations import HOUR, MINUTE
+from tpuflow.core.experiments import Experiment, PlannedTest
 from tpuflow.core.metrics import StoredMetric
 from tpuflow.core.model import Stored
 from tpuflow.core.names import Owner
@@ -45,6 +46,8 @@ class Budgets(Stored):
     #: How long a release may be put off by a TPU that cannot be deleted while it is being made.
     provisioning: float = 3 * HOUR
     keep_on_failure: float = 0
+    #: For the trials of an experiment, beyond the `setup` and `run` of its first.
+    trials: float = 0
     requests: int | None = None
     preemptions: int | None = 3
     #: How many times in a row a failed or stalled job is started again.
@@ -61,7 +64,7 @@ class Budgets(Stored):
         """The longest that one attempt can keep a READY TPU."""
         if self.connect is None or self.setup is None or self.run is None:
             return None
-        return self.connect + self.setup + self.run + self.keep_on_failure
+        return self.connect + self.setup + self.run + self.trials + self.keep_on_failure
 
 
 class Limit(Stored):
@@ -118,6 +121,15 @@ class Plan(Stored):
     quarantined: bool = False
     #: The build under test is older than it should be.
     stale: bool = False
+    #: Set where the lease runs several trials, or a commit. Else the journal's steps are its job.
+    experiment: Experiment | None = None
+
+    def of_test(self, test: PlannedTest) -> "Plan":
+        """The plan as one test of its experiment sees it."""
+        update = {name: getattr(test, name) for name in ("overrides", "quarantined", "stale")}
+        update |= {"metrics": test.metrics, "versions": test.build.versions}
+        update["owner"] = self.owner.model_copy(update={"test": test.name})
+        return self.model_copy(update=update)
 
     def policy_for(self, place: int | None) -> Policy:
         if place is not None and self.places[place].borrowed:

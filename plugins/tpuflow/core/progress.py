@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 from functools import singledispatchmethod
 
 from tpuflow.core import journal as j
+from tpuflow.core.accelerators import find_accelerator
+from tpuflow.core.errors import BadInput
 from tpuflow.core.outcomes import Fault, FaultKind, Outcome
+from tpuflow.core.plan import Plan
 from tpuflow.core.steps import Step
+from tpuflow.core.trials import Trial, TrialResult
 
 
 @dataclass
@@ -16,6 +20,7 @@ class Run:
     step: Step
     attempt: int
     started_at: float
+    trial: Trial | None = None
     launched: bool = False
     failing: j.StepFailing | None = None
     stopped: bool = False
@@ -23,7 +28,13 @@ class Run:
 
     def id(self, generation: int) -> str:
         """Unique to this execution, so that no other's exit record can be taken for its own."""
-        return f"{generation}-{self.attempt}-{self.step.name}"
+        trial = f".{self.trial.number}" if self.trial else ""
+        return f"{generation}-{self.attempt}{trial}-{self.step.name}"
+
+    @property
+    def own_attempt(self) -> int:
+        """Losses before its trial began are not its own."""
+        return self.attempt - self.trial.first_attempt + 1 if self.trial else self.attempt
 
 
 @dataclass
@@ -90,8 +101,13 @@ class Refusal:
 
 
 class Progress:
-    def __init__(self, journal: j.Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: j.Journal, plan: Plan | None = None) -> None:
+        """The plan is needed if it has an experiment."""
+        self.journal, self._plan = journal, plan
+        self.trials: list[Trial] = []
+        #: Since when the present TPU has been paid for, and for how long earlier ones were.
+        self._paid_since: float | None = None
+        self._paid_before = 0.0
         self.began_at = journal.events[0].at if journal.events else 0.0
         #: A journal that stands in for a lost one cannot tell which requests were made.
         self.is_whole = any(isinstance(event, j.Began) for event in journal.events[:1])
@@ -151,6 +167,28 @@ class Progress:
         assert self.run, "this event belongs to a step"
         return self.run
 
+    @property
+    def trial(self) -> Trial | None:
+        """The one that has begun and not ended."""
+        return self.trials[-1] if self.trials and not self.trials[-1].result else None
+
+    @property
+    def results(self) -> list[TrialResult]:
+        return [trial.result for trial in self.trials if trial.result]
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.trial.steps if self.trial else self.journal.steps
+
+    def step(self, name: str) -> Step:
+        for step in self.steps:
+            if step.name == name:
+                return step
+        raise BadInput(f"The journal has no step named {name!r}.")
+
+    def tpu_seconds(self, now: float) -> float:
+        return self._paid_before + (0 if self._paid_since is None else now - self._paid_since)
+
     def is_done(self, step: Step) -> bool:
         if step.kind == "work":
             return step.name in self.passed_steps
@@ -160,7 +198,7 @@ class Progress:
     @property
     def next_step(self) -> Step | None:
         """None once the last step is done, even if the TPU that ran it is gone."""
-        steps = self.journal.steps
+        steps = self.steps
         if not steps or self.is_done(steps[-1]):
             return None
         return next(step for step in steps if not self.is_done(step))
@@ -229,6 +267,8 @@ class Progress:
     def _ready(self, event: j.Ready) -> None:
         self.held.ready, self.held.boot = event, Boot(since=event.at)
         self.proven = True
+        if self._plan and not self._plan.places[self.held.place].borrowed:
+            self._paid_since = event.at
 
     @apply.register
     def _relisted(self, event: j.Relisted) -> None:
@@ -243,14 +283,38 @@ class Progress:
     def _prepared(self, event: j.Prepared) -> None:
         boot = self.held.boot
         boot.prepared = self.ever_prepared = True
+        self._paid_since = self._paid_since or event.at
         if event.expires_at is not None:  # A lock was taken: waiting for it was queueing.
             self.held.expires_at = event.expires_at
         elif boot.connected:  # Waiting for a startup script was setup.
             boot.spent["setup"] += event.at - boot.connected.at
 
     @apply.register
+    def _trial_started(self, event: j.TrialStarted) -> None:
+        experiment = self._plan and self._plan.experiment
+        assert experiment, "a journal with trials is read with its plan"
+        trial = Trial.begin(experiment, event, self.trials, self.attempt, self.preemptions)
+        self.trials.append(trial)
+        self.passed_steps, self.versions = set(), {}
+        if self.hold:
+            self.hold.boot.set_up &= trial.ended.keys()
+            self.hold.boot.spent = dict.fromkeys(self.hold.boot.spent, 0.0)
+
+    @apply.register
+    def _trial_failed(self, event: j.TrialFailed) -> None:
+        if self.hold:  # What it still runs is ended by the next launch, or at release.
+            self.hold.boot.run = None
+        self._end_trial(event.outcome, event.message, None)
+
+    def _end_trial(self, outcome: Outcome, reason: str, step: str | None) -> None:
+        ready = self.hold.ready if self.hold else None
+        name = ready.accelerator if ready else ""
+        known, slices = find_accelerator(name), {w.slice for w in ready.workers} if ready else {0}
+        self.trials[-1].end(outcome, reason, step, (known.name if known else name, len(slices)))
+
+    @apply.register
     def _step_started(self, event: j.StepStarted) -> None:
-        self.held.boot.run = Run(self.journal.step(event.step), event.attempt, event.at)
+        self.held.boot.run = Run(self.step(event.step), event.attempt, event.at, self.trial)
 
     @apply.register
     def _step_launched(self, event: j.StepLaunched) -> None:
@@ -272,19 +336,31 @@ class Progress:
     def _step_ended(self, event: j.StepEnded) -> None:
         run, boot = self.running, self.held.boot
         boot.run = None
+        if run.trial:
+            run.trial.ended[event.step] = event
         if event.outcome is not Outcome.PASSED:
-            self.failure = event
-            self.failed_after = (run.failing or event).at - run.started_at
+            self._step_failed(run, event)
             return
         boot.spent[run.step.kind] += event.at - run.started_at
         self.passed_steps.add(event.step)
         if run.step.kind == "setup":
             boot.set_up.add(event.step)
             self._note_versions(event.step, event.readings.versions)
+        if run.trial and self.next_step is None:
+            self._end_trial(Outcome.PASSED, "every step passed", None)
+
+    def _step_failed(self, run: Run, event: j.StepEnded) -> None:
+        if not run.trial:
+            self.failure = event
+            self.failed_after = (run.failing or event).at - run.started_at
+            return
+        if event in run.trial.setup and not (run.failing and run.failing.suspicious):
+            run.trial.setup_failure = event
+        self._end_trial(event.outcome, event.message, event.step)
 
     def _note_versions(self, setup: str, versions: dict[str, str]) -> None:
         if self.versions.get(setup, versions) != versions:
-            self.passed_steps -= {s.name for s in self.journal.steps if s.bound_to_versions}
+            self.passed_steps -= {s.name for s in self.steps if s.bound_to_versions}
         self.versions[setup] = versions
 
     @apply.register
@@ -302,6 +378,7 @@ class Progress:
     @apply.register
     def _abandoned(self, event: j.Abandoned) -> None:
         self.held.abandoned = event
+        self._paid_before, self._paid_since = self.tpu_seconds(event.at), None
         self.attempt += event.ran_unseen
         self._begin_removal(event)
         if event.fault.kind is FaultKind.PREEMPTED:

@@ -1,7 +1,5 @@
 """A test's result, judged. A stored format: add fields with defaults, remove none."""
 
-from collections import defaultdict
-from collections.abc import Mapping
 from datetime import date
 from enum import StrEnum
 from typing import Any, Literal
@@ -9,7 +7,9 @@ from typing import Any, Literal
 from tpuflow.core.builds import Build
 from tpuflow.core.durations import format_duration
 from tpuflow.core.findings import Bisection, Confirmation, Finding
-from tpuflow.core.metrics import Measurement
+from tpuflow.core.metrics import Measurement, keyed
+from tpuflow.core.metrics import format_number as format_number
+from tpuflow.core.metrics import metric_label as metric_label
 from tpuflow.core.model import Stored
 from tpuflow.core.outcomes import Outcome
 
@@ -23,15 +23,6 @@ class Verdict(StrEnum):
     NO_BASELINE = "no_baseline"
     #: It has no direction or bound, its test failed, or the store was down.
     UNJUDGED = "unjudged"
-
-
-def format_number(value: float) -> str:
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
-
-
-def metric_label(name: str, dimensions: Mapping[str, str]) -> str:
-    pairs = ",".join(f"{key}={value}" for key, value in sorted(dimensions.items()))
-    return f"{name}[{pairs}]" if pairs else name
 
 
 class MetricResult(Measurement):
@@ -51,10 +42,6 @@ class MetricResult(Measurement):
     message: str = ""
     #: What further runs showed, if the value was suspect.
     finding: Finding | None = None
-
-    @property
-    def label(self) -> str:
-        return metric_label(self.name, self.dimensions)
 
     @property
     def alerts(self) -> bool:
@@ -159,16 +146,7 @@ class Result(Stored):
         return [flag for flag in ("leaked", "stale", "quarantined") if getattr(self, flag)]
 
     def keyed_metrics(self) -> dict[str, MetricResult]:
-        """Key each metric by its name, and by those dimensions that tell it from its namesakes."""
-        namesakes = defaultdict(list)
-        for metric in self.metrics:
-            namesakes[metric.name].append(metric)
-        keyed = {}
-        for name, group in namesakes.items():
-            common = set.intersection(*(set(metric.dimensions.items()) for metric in group))
-            for metric in group:
-                keyed[metric_label(name, dict(metric.dimensions.items() - common))] = metric
-        return keyed
+        return keyed(self.metrics)
 
     def ranked_metrics(self) -> list[tuple[str, MetricResult]]:
         """Keyed metrics: first those that fail the test, then those that could."""
@@ -178,6 +156,7 @@ class Result(Stored):
         """A few lines for a log."""
         lines = [f"{self.test}: {', '.join([self.outcome, *self.flags])}{self._usage()}"]
         lines += [f"  {line}" for line in self.reason.splitlines()]
+        lines += [f"  {each.message}" for each in (self.confirmation, self.bisection) if each]
         lines += [f"  warning: {warning}" for warning in self.warnings]
         if self.excluded:
             lines.append(f"  excluded from the history: {self.excluded}")
@@ -200,11 +179,11 @@ class Result(Stored):
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints. `metrics` maps name to number; `verdicts` has the same keys."""
-        keyed = self.keyed_metrics()
+        metrics = self.keyed_metrics()
         return {
             "test": self.test,
             **self.model_dump(mode="json", exclude={"metrics"}),
             "ok": self.ok,
-            "metrics": {key: metric.value for key, metric in keyed.items()},
-            "verdicts": {key: str(metric.verdict) for key, metric in keyed.items()},
+            "metrics": {key: metric.value for key, metric in metrics.items()},
+            "verdicts": {key: str(metric.verdict) for key, metric in metrics.items()},
         }

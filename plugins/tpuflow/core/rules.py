@@ -4,8 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from tpuflow.core.metrics import Measurement, Metric
+from tpuflow.core.errors import nearest
+from tpuflow.core.metrics import Measurement, Metric, format_number
 
+#: These fail a test without being declared. Were all of a report's numbers to, one of the many
+#: would raise a false alarm every few nights.
+HEADLINES = frozenset(
+    {"output_throughput", "median_ttft_ms", "median_tpot_ms", "tokens_per_second", "avg_latency"}
+)
 _UNDECLARED = Metric()
 
 
@@ -18,6 +24,46 @@ def rule_for(measurement: Measurement, declared: Mapping[str, Metric]) -> Metric
 
 def within_bounds(value: float, rule: Metric) -> bool:
     return (rule.min is None or value >= rule.min) and (rule.max is None or value <= rule.max)
+
+
+def is_in_bounds(measurement: Measurement, declared: Mapping[str, Metric]) -> bool:
+    rule, values = rule_for(measurement, declared), (measurement.value, measurement.final)
+    return all(within_bounds(value, rule) for value in values if value is not None)
+
+
+def gates(measurement: Measurement, declared: Mapping[str, Metric]) -> bool:
+    """Whether it can fail its test."""
+    return measurement.name in declared or measurement.name in HEADLINES
+
+
+def can_regress(measurement: Measurement, declared: Mapping[str, Metric]) -> bool:
+    return gates(measurement, declared) and bool(rule_for(measurement, declared).better)
+
+
+def missing_evidence(found: Sequence[Measurement], declared: Mapping[str, Metric]) -> list[str]:
+    """Why a job that exited with status 0 has not passed."""
+    reported = {each.name for each in found}
+    absent = [
+        f"The metric {name!r} was not reported.{nearest(name, reported - declared.keys())}"
+        for name in declared
+        if name not in reported
+    ]
+    idle = [
+        f"The counter {each.label!r} is {format_number(each.value)}: no work was done."
+        for each in found
+        if each.value <= 0 and rule_for(each, declared).counter
+    ]
+    return absent + idle
+
+
+def merged(
+    measurements: Sequence[Measurement], declared: Mapping[str, Metric]
+) -> tuple[Measurement, ...]:
+    """Where several steps report the same metric, the worst counts, as among workers."""
+    alike = defaultdict(list)
+    for each in told_apart(measurements, [m.conditions for m in measurements]):
+        alike[identity(each)].append(each)
+    return tuple(combined(group, rule_for(group[0], declared)) for group in alike.values())
 
 
 def worst(values: Sequence[float], rule: Metric) -> float:

@@ -11,7 +11,9 @@ from tpuflow.core.lifecycle import Situation
 from tpuflow.core.lifecycle import actions as a
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import FaultKind, Outcome
+from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Run
+from tpuflow.core.trials import Trial
 from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.failures import LostRace
 from tpuflow.engine.observer import Observer
@@ -94,12 +96,19 @@ class Actor:
         except StepRefused as error:
             raise TryAgain(str(error)) from None
 
-    def _env(self, attempt: int) -> dict[str, str]:
+    def _env(self, attempt: int, trial: Trial | None = None) -> dict[str, str]:
+        """No two trials have one id, or the second could resume from the first's checkpoint."""
+        run_id = self._plan_of(trial).owner.tpu_name if trial else self.plan.name
+        if trial and trial.is_repeat:
+            run_id += f"-{trial.number}"
         return {
             "TPUFLOW_ATTEMPT": str(attempt),
             "TPUFLOW_DATE": self.plan.date.isoformat(),
-            "TPUFLOW_RUN_ID": self.plan.name,
+            "TPUFLOW_RUN_ID": run_id,
         }
+
+    def _plan_of(self, trial: Trial | None) -> Plan:
+        return self.plan.of_test(trial.test) if trial else self.plan
 
     @act.register
     async def _delete(self, action: a.Delete, s: Situation) -> None:
@@ -132,10 +141,11 @@ class Actor:
     @act.register
     async def _launch(self, action: a.Launch, s: Situation) -> None:
         run = s.progress.running
-        env = self._env(run.attempt)
+        env = self._env(run.own_attempt, run.trial)
         try:
             # An earlier step may have saved its secret where this one prints it.
-            references = {ref for step in s.progress.journal.steps for ref in step.secrets.values()}
+            steps = [*s.progress.steps, *(step for t in s.progress.trials for step in t.steps)]
+            references = {ref for step in steps for ref in step.secrets.values()}
             values = {
                 reference: self.services.resolve_secret(reference) for reference in references
             }
@@ -211,19 +221,22 @@ class Actor:
         outputs = self.services.outputs(
             self.services.settings, lambda: self.services.cloud.credentials
         )
-        run_id = run.id(self.plan.generation)
+        run_id, plan = run.id(self.plan.generation), self._plan_of(run.trial)
+        name = f"{run.step.name}-{run.own_attempt}"
+        if run.trial and run.trial.is_repeat:
+            name += f"-trial-{run.trial.number}"
         with outputs.scratch() as folder:
             if passed:
                 if missed := await self.worker_group.collect(run_id, run.step, folder):
                     raise TryAgain(f"workers {list(missed)} did not hand them over")
-                readings = await outputs.read(self.plan, run.step, folder)
+                readings = await outputs.read(plan, run.step, folder)
             else:
                 readings = Readings()
                 with suppress(TryAgain):
                     await self.worker_group.collect(run_id, run.step, folder)
                 if run.step.stack_interval and (stacks := await outputs.report_stacks(folder)):
                     self.services.log(f"where {run.step.name} was when it ended:\n{stacks}")
-            return readings, await outputs.keep(self.plan, f"{run.step.name}-{run.attempt}", folder)
+            return readings, await outputs.keep(plan, name, folder)
 
     @act.register
     async def _reset(self, action: a.Reset, s: Situation) -> None:

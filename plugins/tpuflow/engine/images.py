@@ -127,7 +127,7 @@ class ImageResolver:
 
     def _nightly(self, repository: Repository, pattern: str) -> ResolvedImage | str:
         """Only a manual run settles for an earlier night's build."""
-        days = {tag: day for tag in repository.tags() if (day := _date_in(tag, pattern))}
+        days = {tag: day for tag in repository.tags() if (day := date_in(tag, pattern))}
         latest = max((day for day in days.values() if day <= self.night), default=None)
         if latest == self.night or (latest and self.kind == "manual"):
             tags = [tag for tag, day in days.items() if day == latest]
@@ -177,7 +177,7 @@ def _candidates(image: Image, settings: Settings) -> list[Image]:
     ]
 
 
-def _date_in(tag: str, pattern: str) -> date | None:
+def date_in(tag: str, pattern: str) -> date | None:
     parts = (re.escape(part).replace(r"\*", ".*") for part in pattern.split(DATE))
     match = re.fullmatch(r"(20\d{6})".join(parts), tag)
     try:

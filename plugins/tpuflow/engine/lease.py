@@ -60,7 +60,7 @@ class Lease:
         login: Login | None = None,
     ) -> None:
         self.plan, self.services, self._save = plan, services, save
-        self.progress = Progress(journal)
+        self.progress = Progress(journal, plan)
         self.observer = Observer(plan, services, memory or Memory(), login)
         self._actor = Actor(self.observer, self.record)
         self._waiting_for = ""

@@ -81,7 +81,7 @@ def _why_abandoned(xcoms: TaskXComs, labels: LeaseLabels) -> str | None:
     if "running" in found.values() or (own.keys() - NOT_STARTED | others) - FINISHED - {None}:
         return None
     if is_paused(xcoms.dag_id):
-        has_ended = Progress(journal).ended or "failed" in own or xcoms.marked()
+        has_ended = Progress(journal, plan).ended or "failed" in own or xcoms.marked()
         return "its test has ended, and its DAG is paused" if has_ended else None
     # Our tasks are rescheduled only when a worker cannot find them in the DAG's file.
     missing = own.get("up_for_reschedule")

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 #: A wait this short is cheaper to sit out than to defer.
 LINGER_SECONDS = 1
+#: Between trials the TPU is paid for, so short ones are sat out, one after the other.
+TRIAL_LINGER_SECONDS = 5
 #: A wake-up that takes longer has queued for its slot, so others are queueing too.
 PROMPT_SECONDS = 5
 
@@ -43,8 +45,11 @@ def _linger_seconds(event: dict[str, Any] | None) -> float:
 
 
 async def _advance_or_wait_briefly(lease: "Lease", goal: Goal, linger: float) -> bool:
-    deadline = None
+    deadline, experiment, trials = None, lease.plan.experiment, 0
+    has_many = experiment and (len(experiment.tests) > 1 or experiment.tpu_seconds)
     while not await lease.advance(goal):
+        if has_many and lease.progress.run and len(lease.progress.trials) > trials:
+            deadline, linger, trials = None, TRIAL_LINGER_SECONDS, len(lease.progress.trials)
         if not linger:
             return False
         deadline = deadline or asyncio.get_running_loop().time() + linger
@@ -154,6 +159,11 @@ class TpuPlanBase(TpuConnectedOperator):
         path, name = self.task_id.removesuffix(".plan"), self.test.name if self.test else ""
         spelt = group_id_of(name)
         return path.removesuffix(spelt) + name if path.endswith(spelt) else path
+
+    @property
+    def test_names(self) -> list[str]:
+        """Several, where they share the TPU."""
+        return [self.test_name]
 
     def all_plans(self) -> list["TpuPlanBase"]:
         return [task for task in self.dag.tasks if isinstance(task, TpuPlanBase)]

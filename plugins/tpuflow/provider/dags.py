@@ -23,10 +23,12 @@ from tpuflow.provider.last_good import (
 )
 from tpuflow.provider.plan import TpuPlanOperator
 from tpuflow.provider.report import TpuReportOperator
+from tpuflow.provider.shared import add_shared_tpu
 from tpuflow.provider.suite_files import Source, assign_dag_ids, explain, read_folders
 from tpuflow.provider.task_group import TpuTest
 from tpuflow.provider.xcoms import group_id_of
 from tpuflow.suites import make_suite
+from tpuflow.suites.sharing import by_lease
 from tpuflow.suites.spec import Suite
 
 log = logging.getLogger(__name__)
@@ -59,8 +61,12 @@ def suite_dag(suite: Suite, notifiers: Sequence[Notifier] = (), **dag_args: Any)
         **dag_args,
     }
     with DAG(suite.name, **arguments) as dag:
-        for test in suite.tests:
-            TpuTest(test, max_tpus=suite.max_tpus)
+        for name, tests in by_lease(suite.tests, share_tpu=suite.share_tpu).items():
+            if len(tests) > 1:
+                plan: TpuPlanOperator = add_shared_tpu(name, tests, suite.max_tpus)
+            else:
+                plan = TpuTest(tests[0], max_tpus=suite.max_tpus).plan
+            plan.notify = suite.notify
         _add_digest(suite, notifiers)
     # Last, since every new task copies the DAG's params several times over.
     for name, field in tpu_form([test.name for test in suite.tests]).items():

@@ -8,6 +8,7 @@ from typing import Any, cast
 from airflow.sdk import Context
 
 from tpuflow.core.errors import BadInput, TryAgain
+from tpuflow.core.findings import Finding
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import Result
 from tpuflow.provider.summary import Reported, TpuSummaryOperator
@@ -98,7 +99,8 @@ def _with_mail_defaults(notifier: Notifier) -> Notifier:
 
 def _is_clean(result: Result) -> bool:
     fine = result.outcome in (Outcome.PASSED, Outcome.SKIPPED)
-    return fine and result.stored and not (result.leaked or result.stale)
+    is_slow = result.confirmation and result.confirmation.finding is Finding.ENVIRONMENT
+    return fine and result.stored and not (result.leaked or result.stale or is_slow)
 
 
 def _skipped_result(reported: Reported, context: Context) -> Result:

@@ -3,42 +3,44 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from airflow.sdk import Context, TriggerRule, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from tpuflow.core.builds import Build
 from tpuflow.core.errors import BadInput, TryAgain
-from tpuflow.core.images import ResolvedImage
-from tpuflow.core.journal import Ended, Journal
-from tpuflow.core.lifecycle import Goal
+from tpuflow.core.experiments import Refusal
+from tpuflow.core.journal import Journal
 from tpuflow.core.metrics import Metric
-from tpuflow.core.names import Owner
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Limit, Plan
 from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.tpu import Tpu
-from tpuflow.provider.abandoned import with_address
 from tpuflow.provider.base import TpuLeaseOperator, TpuPlanBase, bad_input_is_final
 from tpuflow.provider.form import as_typed, read_form
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, resolve_for_run
+from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, build_resolver, seconds_waited
 from tpuflow.provider.last_good import SuiteFile
+from tpuflow.provider.lease_plan import LeasePlanOperator, ended_at_once
 from tpuflow.provider.release import release_lost_leases
-from tpuflow.provider.replanning import release_if_moved
-from tpuflow.provider.report import TpuReportOperator
+from tpuflow.provider.saved_tests import SavedTest
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.provider.upstream import NOT_CHOSEN, check_upstream
-from tpuflow.provider.xcoms import LeaseTasks, TaskXComs
+from tpuflow.provider.xcoms import TaskXComs
 from tpuflow.suites import make_lease
-from tpuflow.suites.overrides import Overrides, with_overlay
+from tpuflow.suites.overrides import Overrides, Spec, with_overlay
 from tpuflow.workloads.spec import TestSpec
+
+if TYPE_CHECKING:
+    from tpuflow.engine.images import NoImage
+    from tpuflow.tools.experiments.planner import Planner, Request
 
 TpuLike = Tpu | Mapping[str, Any]
 NOT_CHOSEN_REASON = "not chosen for this run"
 
 
-class TpuPlanOperator(TpuPlanBase):
+class TpuPlanOperator(LeasePlanOperator):
     """Settles which TPU the following tasks get, and checks settings and secrets.
 
     It makes no cloud call. It is the lease's one setup task, so clearing any later task clears it
@@ -59,6 +61,8 @@ class TpuPlanOperator(TpuPlanBase):
     template_fields_renderers: ClassVar[dict[str, str]] = {"tpu": "json", "env": "json"}
     #: Set for the tests of a YAML suite.
     suite_file: SuiteFile | None = None
+    #: The addresses that its suite notifies, which a bisection tells too.
+    notify: tuple[str, ...] = ()
     _was_deferred = False
 
     def __init__(
@@ -83,7 +87,6 @@ class TpuPlanOperator(TpuPlanBase):
         self.env = env
         self.deferrable = deferrable
         self.budgets = budgets
-        self.is_setup = True
         if test is None and "{{" not in repr(tpu):
             self._spec()  # A mistake shows when the DAG is parsed.
 
@@ -121,15 +124,15 @@ class TpuPlanOperator(TpuPlanBase):
                     self._wait_for_upstream(context, hook, xcoms)
                 if self.suite_file and not self._was_deferred:
                     self.suite_file.admit(xcoms, [plan.task_id for plan in self.all_plans()])
-                if not form.selects(self.test_name):
+                if not any(map(form.selects, self.test_names)):
                     xcoms.set(NOT_CHOSEN, True)
                     self._skip(context, hook, NOT_CHOSEN_REASON)
-                plan, journal = self._checked_plan(context, hook, *self._spec_of_run(form, hook))
+                plan, journal = self._checked_plan(context, hook, form)
             except (BadInput, TryAgain) as error:
                 self._end_early(context, hook, Outcome.ERROR, str(error))
                 raise
         self._start(context, hook, plan, journal)
-        self.say(f"{plan.name} will be {', else '.join(map(str, plan.places))}")
+        self._announce(plan)
 
     def _wait_for_upstream(self, context: Context, hook: TpuHook, xcoms: TaskXComs) -> None:
         while True:
@@ -152,36 +155,15 @@ class TpuPlanOperator(TpuPlanBase):
 
     def _form(self, context: Context) -> Overrides:
         form = read_form(self.dag, context["params"])
-        form.check_tests([plan.test_name for plan in self.all_plans()])
+        form.check_tests([name for plan in self.all_plans() for name in plan.test_names])
         return form
 
-    def _spec_of_run(self, form: Overrides, hook: TpuHook) -> tuple[LeaseSpec, dict[str, str]]:
-        spec, overrides = form.apply(self._spec())
+    def _spec_of_run(
+        self, form: Overrides, hook: TpuHook, spec: Spec
+    ) -> tuple[Spec, dict[str, str]]:
+        spec, overrides = form.apply(spec)
         spec, overlaid = with_overlay(spec, hook.settings.test_overlay)
         return spec, overrides | overlaid
-
-    def _start(self, context: Context, hook: TpuHook, plan: Plan, journal: Journal) -> None:
-        xcoms = TaskXComs.of(context["ti"], self.task_id)
-        release_if_moved(context, hook, plan, self.say)
-        xcoms.start(with_address(plan, xcoms), journal, hook.arguments, self.lease_tasks())
-
-    def lease_tasks(self) -> LeaseTasks:
-        tasks = self._own_tasks()
-        own = {task.task_id for task in tasks if task.acts}
-        deletes = [task for task in tasks if task.acts and task.goal is Goal.RELEASED]
-        reports = [task for task in tasks if isinstance(task, TpuReportOperator)]
-        before = deletes[0].get_flat_relatives(upstream=True) if deletes else []
-        return LeaseTasks(
-            delete=deletes[0].task_id if deletes else None,
-            report=reports[0].task_id if reports else None,
-            own=tuple(sorted(own)),
-            others=tuple(sorted({task.task_id for task in before} - own - {self.task_id})),
-        )
-
-    def _own_tasks(self) -> list[TpuLeaseOperator]:
-        followers = self.get_flat_relatives(upstream=False)
-        tasks = [task for task in followers if isinstance(task, TpuLeaseOperator)]
-        return [task for task in tasks if task.plan_task_id == self.task_id]
 
     def _spec(self) -> LeaseSpec:
         if self.test is None:
@@ -190,47 +172,84 @@ class TpuPlanOperator(TpuPlanBase):
         return self.test.model_copy(update={"env": {**self.test.env, **rendered}})
 
     def _checked_plan(
-        self, context: Context, hook: TpuHook, spec: LeaseSpec, overrides: dict[str, str]
+        self, context: Context, hook: TpuHook, form: Overrides
     ) -> tuple[Plan, Journal]:
         from tpuflow.engine.planning import check_steps
+        from tpuflow.tools.experiments.planner import needs_trials
 
+        spec, overrides = self._spec_of_run(form, hook, self._spec())
         _ = hook.credentials
+        with_steps, planner = self._tasks_with_steps(), self._own_planner(context, hook)
+        steps = [task.step(with_env=False) for task in with_steps]
+        more: dict[str, Any] = {"metrics": self.metrics}
+        if isinstance(spec, TestSpec):
+            if steps and needs_trials(spec):
+                raise BadInput("A test with `source` or `confirm` takes no steps from other tasks.")
+            request = self._request(context, hook, planner.owner.test, spec, overrides)
+            self._end_if_refused(context, hook, request)
+            if needs_trials(spec):
+                return planner.in_turn([request])
+            more = {"image": request.build.image}
+        awaited = tuple(step.name for step in steps)
+        plan, journal = planner.bare(spec, overrides=overrides, awaited_steps=awaited, **more)
+        check_steps(steps, hook.reveal)
+        for task in with_steps:
+            task.check_timeout(plan)
+        return plan, journal
+
+    def _tasks_with_steps(self) -> list[TpuStepOperator]:
         if sum(plan.test_name == self.test_name for plan in self.all_plans()) > 1:
             raise BadInput(f"Two tests of this DAG are called {self.test_name!r}. Rename one.")
         if self.metrics and not self.lease_tasks().report:
             raise BadInput(f"{self.task_id} has `metrics`, so a TpuReportOperator must judge them.")
         tasks = self._acting_tasks()
-        with_steps = [task for task in tasks if isinstance(task, TpuStepOperator) and task.command]
-        steps = [task.step(with_env=False) for task in with_steps]
-        plan, journal = self._plan(
-            context,
-            hook,
-            spec,
-            image=self._image(context, hook, spec),
-            overrides=overrides,
-            awaited_steps=tuple(step.name for step in steps),
-            **({"metrics": self.metrics} if self.test is None else {}),
-        )
-        check_steps([*journal.steps, *steps], hook.reveal)
-        for task in with_steps:
-            task.check_timeout(plan)
-        return plan, journal
+        return [task for task in tasks if isinstance(task, TpuStepOperator) and task.command]
 
-    def _image(self, context: Context, hook: TpuHook, spec: LeaseSpec) -> ResolvedImage | None:
-        """Return the run's build of the test's image, waiting for it if need be."""
-        from tpuflow.engine.images import NoImage, NotYet
+    def _request(
+        self, context: Context, hook: TpuHook, name: str, spec: TestSpec, overrides: dict[str, str]
+    ) -> "Request":
+        """Return the test with the run's build, waiting for that if need be."""
+        from tpuflow.engine.images import NoImage
+        from tpuflow.tools.experiments.planner import Request
 
-        if not (isinstance(spec, TestSpec) and (image := spec.container)):
-            return None
-        night = self.night(context)
-        while isinstance(found := resolve_for_run(image, night, context, hook), NotYet):
-            self._wait(hook, found.reason)
+        found = self._build(context, hook, spec) if spec.source or spec.container else Build()
         if isinstance(found, NoImage):
-            outcome, stale = (Outcome.SKIPPED, False) if found.skip else (Outcome.ERROR, True)
-            self._end_early(context, hook, outcome, found.reason, stale=stale)
-            raise (AirflowSkipException if found.skip else AirflowFailException)(found.reason)
-        self.say(f"Testing {found.versions['image']}, which is {found.digest}")
+            outcome = Outcome.SKIPPED if found.skip else Outcome.ERROR
+            refusal = Refusal(outcome=outcome, reason=found.reason)
+            return Request(name, spec, Build(), overrides, refusal, stale=not found.skip)
+        request = Request(name, spec, found, overrides)
+        self._own_planner(context, hook).check(request)
+        if found.is_known:
+            self.say(f"Testing {name} with {', '.join(found.versions.values())}")
+        if found.is_known and not overrides:
+            self._save_for_searches(hook, request)
+        return request
+
+    def _build(self, context: Context, hook: TpuHook, spec: TestSpec) -> "Build | NoImage":
+        from tpuflow.engine.images import NotYet
+
+        resolver = build_resolver(context, hook, self.night(context), self.dag.timezone)
+        while isinstance(found := resolver.for_run(spec, seconds_waited(context)), NotYet):
+            self._wait(hook, found.reason)
         return found
+
+    def _save_for_searches(self, hook: TpuHook, request: "Request") -> None:
+        SavedTest(
+            dag=self.dag_id,
+            name=request.name,
+            spec=request.spec,
+            timezone=str(self.dag.timezone),
+            max_tpus=self.max_tpus,
+            notify=self.notify,
+            project=self.project_id,
+            access=hook.arguments,
+        ).save(hook.settings)
+
+    def _end_if_refused(self, context: Context, hook: TpuHook, request: "Request") -> None:
+        if refusal := request.refusal:
+            self._end_early(context, hook, refusal.outcome, refusal.reason, stale=request.stale)
+            is_skipped = refusal.outcome is Outcome.SKIPPED
+            raise (AirflowSkipException if is_skipped else AirflowFailException)(refusal.reason)
 
     def _acting_tasks(self) -> list[TpuLeaseOperator]:
         """Return the lease's tasks, having checked that only one can act at a time."""
@@ -241,48 +260,32 @@ class TpuPlanOperator(TpuPlanBase):
                 raise BadInput(f"{one} and {other} act on one TPU, so one must follow the other.")
         return tasks
 
-    def _plan(
-        self, context: Context, hook: TpuHook, spec: LeaseSpec, **more: Any
-    ) -> tuple[Plan, Journal]:
-        from tpuflow.engine.planning import plan_lease
-
-        ti = context["ti"]
-        mapped = "" if ti.map_index in (None, -1) else f"-{ti.map_index}"
-        deployment, _ = hook.settings.identity()
-        owner = Owner(
-            deployment=deployment, dag=self.dag_id, run=ti.run_id, test=self.test_name + mapped
-        )
+    def _own_planner(self, context: Context, hook: TpuHook) -> "Planner":
         limit = Limit.of_suite(self.dag_id, self.max_tpus)
-        project = self.project_id or hook.project
-        more = {"rerun": ti.try_number > 1, "limit": limit, **more}
-        return plan_lease(spec, owner, project, self.night(context), **more)
+        return self._planner(context, hook, self.project_id, limit)
 
     def _bare_plan(self, context: Context, hook: TpuHook, **more: Any) -> tuple[Plan, Journal]:
         """A plan with no job: enough to find a TPU and to file a result."""
         # An earlier generation's TPU is where this run's params put it.
         try:
-            spec, overrides = self._spec_of_run(self._form(context), hook)
+            spec, overrides = self._spec_of_run(self._form(context), hook, self._spec())
         except BadInput:
             spec, overrides = self._spec(), as_typed(self.dag, context["params"])
         quarantined = isinstance(spec, TestSpec) and spec.quarantined
         more = {"quarantined": quarantined, "overrides": overrides, **more}
-        return self._plan(context, hook, LeaseSpec(tpu=spec.tpu), **more)
+        return self._own_planner(context, hook).bare(LeaseSpec(tpu=spec.tpu), **more)
 
     def _end_early(
         self, context: Context, hook: TpuHook, outcome: Outcome, reason: str, **more: Any
     ) -> None:
         """Leave a lease that has ended, so that the report can say why."""
         plan, journal = self._bare_plan(context, hook, **more)
-        self._start(context, hook, plan, _ended(journal, outcome, reason))
+        self._start(context, hook, plan, ended_at_once(journal, outcome, reason))
 
     def plan_for_cleanup(self, context: Context) -> tuple[Plan, Journal]:
         self.render_template_fields(context)
         plan, journal = self._bare_plan(context, self.hook, rerun=True)
         with suppress(BadInput):
-            if not self._form(context).selects(self.test_name):
-                journal = _ended(journal, Outcome.SKIPPED, NOT_CHOSEN_REASON)
+            if not any(map(self._form(context).selects, self.test_names)):
+                journal = ended_at_once(journal, Outcome.SKIPPED, NOT_CHOSEN_REASON)
         return plan, journal
-
-
-def _ended(journal: Journal, outcome: Outcome, reason: str) -> Journal:
-    return journal.with_event(Ended(at=journal.events[0].at, outcome=outcome, message=reason))

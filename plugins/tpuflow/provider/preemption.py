@@ -96,7 +96,7 @@ def _progress(xcoms: TaskXComs, plan: Plan) -> Progress:
     journal = xcoms.read(plan)
     if journal is None:
         raise LookupError("The lease was started afresh while this sensor watched it.")
-    return Progress(journal)
+    return Progress(journal, plan)
 
 
 def _all_finished(xcoms: TaskXComs, task_ids: list[str]) -> bool:

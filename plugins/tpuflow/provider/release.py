@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
@@ -42,23 +43,29 @@ async def cancel_and_release(lease: "Lease", xcoms: TaskXComs, reason: str) -> N
 
 
 async def _store_result(lease: "Lease", xcoms: TaskXComs) -> None:
-    from tpuflow.results.recording import record_result
+    from tpuflow.results.recording import record_results
 
     plan, journal = lease.plan, lease.journal
     await sync_to_async(xcoms.write)(plan, journal)
-    if report := await sync_to_async(_report_without_result)(xcoms, plan):
-        result = await asyncio.to_thread(record_result, lease.services.settings, plan, journal)
-        await sync_to_async(report.set)("result", result.to_json())
+    if waiting := await sync_to_async(tasks_without_result)(xcoms, plan):
+        record = partial(record_results, lease.services.settings, plan, journal, only=waiting)
+        for result in await asyncio.to_thread(record):
+            await sync_to_async(waiting[result.test].set)("result", result.to_json())
 
 
-def _report_without_result(xcoms: TaskXComs, plan: Plan) -> TaskXComs | None:
-    """A result that says `leaked` is out of date too."""
-    stored, report = xcoms.plan(), xcoms.tasks().report
-    if not (report and stored and stored[0].generation == plan.generation):
-        return None
-    left = xcoms.of_task(report).get("result") or {}
-    is_final = left.get("generation") == plan.generation and not left.get("leaked")
-    return None if is_final else xcoms.of_task(report)
+def tasks_without_result(xcoms: TaskXComs, plan: Plan) -> dict[str, TaskXComs]:
+    """By test. A result that says `leaked`, or is not stored, is out of date too."""
+    stored, tasks = xcoms.plan(), xcoms.tasks()
+    if not (tasks.report and stored and stored[0].generation == plan.generation):
+        return {}
+    names = [test.name for test in plan.experiment.tests] if plan.experiment else [plan.owner.test]
+    found = {name: xcoms.of_task(tasks.results.get(name, tasks.report)) for name in names}
+    return {name: task for name, task in found.items() if not _is_final(task.get("result"), plan)}
+
+
+def _is_final(left: dict[str, Any] | None, plan: Plan) -> bool:
+    is_current = left is not None and left.get("generation") == plan.generation
+    return bool(left and is_current and left.get("stored", True) and not left.get("leaked"))
 
 
 async def release_stored(
@@ -89,7 +96,7 @@ def release_lost_leases(context: Context, log: Callable[[str], None]) -> list[st
 
     async def release(xcoms: TaskXComs) -> str | None:
         plan, journal, _ = leases[xcoms]
-        progress = Progress(journal)
+        progress = Progress(journal, plan)
         # A run that is cleared after the edit answers only for the tests that it has now.
         is_old = began and plan.generation / 1000 < began.timestamp()
         excused = is_old or (progress.ended and progress.ended.outcome is Outcome.SKIPPED)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import Any
 
 from airflow.sdk import Context
 
@@ -24,8 +25,9 @@ def release_if_moved(
         if _zones(last) - _zones(plan):
             _ = hook.credentials
             asyncio.run(_release(hook, last.model_copy(update={"rerun": True}), log))
-    unneeded = {"limit": True, "metrics": True, "places": {"__all__": {"tpu": {"metadata"}}}}
-    memory.set(LAST_PLAN, plan.model_dump_json(exclude=unneeded))  # type: ignore[arg-type]
+    unneeded: dict[str, Any] = dict.fromkeys(("limit", "metrics", "experiment"), True)
+    unneeded["places"] = {"__all__": {"tpu": {"metadata"}}}
+    memory.set(LAST_PLAN, plan.model_dump_json(exclude=unneeded))
 
 
 def _zones(plan: Plan) -> set[tuple[str, str, str | None]]:

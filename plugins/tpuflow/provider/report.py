@@ -14,6 +14,7 @@ from tpuflow.core.observation import Observation
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
+from tpuflow.provider.auto_bisect import bisect_if_wanted
 from tpuflow.provider.base import bad_input_is_final
 from tpuflow.provider.links import console_urls
 from tpuflow.provider.teardown import TpuTeardownOperator
@@ -38,6 +39,8 @@ class TpuReportOperator(TpuTeardownOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.outlets = [*self.outlets, results_asset(self.dag_id)]
+        #: On a shared TPU: by test, the task that holds its result.
+        self.test_tasks: dict[str, str] = {}
 
     def execute(self, context: Context) -> None:
         from tpuflow.results.recording import record_result
@@ -47,12 +50,13 @@ class TpuReportOperator(TpuTeardownOperator):
         self.skip_if_branched_around(xcoms)
         with bad_input_is_final():
             plan, journal, hook = self.load(context, xcoms)
-            journal = _completed(plan, journal)
-            self.refuse_to_hide_a_failed_task(xcoms, Progress(journal))
+            journal = completed(plan, journal)
+            self.refuse_to_hide_a_failed_task(xcoms, Progress(journal, plan))
             result = record_result(hook.settings, plan, journal, link=getattr(ti, "log_url", None))
         self.console_urls = console_urls(plan, journal, hook.settings)
         self.say(result.summary())
         ti.xcom_push("result", result.to_json())
+        bisect_if_wanted(self.plan_task.test, result, self.say)
         if not result.ok:
             raise AirflowFailException(result.summary())
         if not result.stored:
@@ -65,9 +69,9 @@ class TpuReportOperator(TpuTeardownOperator):
         context["outlet_events"][results_asset(self.dag_id)].extra = result.to_json()
 
 
-def _completed(plan: Plan, journal: Journal) -> Journal:
+def completed(plan: Plan, journal: Journal) -> Journal:
     """A delete task that was killed, or marked, has recorded no outcome, release or leak."""
-    progress, now = Progress(journal), time.time()
+    progress, now = Progress(journal, plan), time.time()
     if not progress.ended:
         ending = decide(Situation(plan, progress, Goal.RELEASED, Observation(), now))
         assert isinstance(ending, Record), "at release, the journal alone gives the outcome"

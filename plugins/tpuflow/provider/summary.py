@@ -57,11 +57,14 @@ class TpuSummaryOperator(TpuBaseOperator):
         run = TaskXComs.of(context["ti"], self.task_id)
         states = run_states(run)
         for task in self._reports():
-            mapped = task.get_closest_mapped_task_group() and mapped_states(states, task.task_id)
-            for index, state in (mapped or {-1: states.get(task.task_id)}).items():
-                left = replace(run, task_id=task.task_id, map_index=index).get("result")
-                name = task.plan_task.test_name + ("" if index < 0 else f"-{index}")
-                yield Reported(name, task, state, _result_unless_overruled(left, state))
+            for test, task_id in (
+                task.test_tasks or {task.plan_task.test_name: task.task_id}
+            ).items():
+                mapped = task.get_closest_mapped_task_group() and mapped_states(states, task_id)
+                for index, state in (mapped or {-1: states.get(task_id)}).items():
+                    left = replace(run, task_id=task_id, map_index=index).get("result")
+                    name = test + ("" if index < 0 else f"-{index}")
+                    yield Reported(name, task, state, _result_unless_overruled(left, state))
 
 
 def _result_unless_overruled(left: dict[str, Any] | None, state: str | None) -> Result | None:

@@ -54,7 +54,8 @@ class TpuTeardownOperator(TpuLeaseOperator):
         chosen: list[str] = []
         with suppress(BadInput):
             form = read_form(self.dag, get_current_context()["params"])
-            chosen = [p.task_id for p in self.plan_task.all_plans() if p.test_name in form.tests]
+            plans = self.plan_task.all_plans()
+            chosen = [plan.task_id for plan in plans if set(plan.test_names) & set(form.tests)]
         if self.plan_task_id in chosen and set(task_states(xcoms, chosen).values()) == {"skipped"}:
             raise AirflowFailException(f"None of the tests chosen for this run has run. {reason}")
         self.refuse_to_hide_a_spoilt_run(xcoms)

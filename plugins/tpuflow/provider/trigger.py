@@ -162,4 +162,4 @@ def _delete_is_overdue(xcoms: TaskXComs) -> bool:
 
 def _is_released(xcoms: TaskXComs, plan: Plan) -> bool:
     journal = xcoms.read(plan)
-    return journal is not None and isinstance(Progress(journal).closed, Released)
+    return journal is not None and isinstance(Progress(journal, plan).closed, Released)

@@ -27,6 +27,8 @@ class LeaseTasks(Stored):
 
     delete: str | None = None
     report: str | None = None
+    #: On a shared TPU: by test, the task that holds its result in place of `report`.
+    results: dict[str, str] = {}
     #: Those that act on the TPU.
     own: tuple[str, ...] = ()
     #: All else that the delete waits for.
@@ -102,7 +104,7 @@ class TaskXComs:
         plan, access = stored
         lost = Ended(at=now, outcome=Outcome.ERROR, message="the journal was lost or damaged")
         journal = self.read(plan) or Journal(events=(lost,))
-        if not Progress(journal).is_whole:
+        if not Progress(journal, plan).is_whole:
             plan = plan.model_copy(update={"rerun": True})
         return plan, journal, access
 

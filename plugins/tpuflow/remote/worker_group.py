@@ -155,7 +155,8 @@ class WorkerGroup:
         async def prepare(session: AgentSession) -> None:
             if self._configures_apt:
                 await session.ask("configure_apt")
-            await session.finish("prepare", run=run, needs_chips=step.needs_chips)
+            folders = {"folder": step.folder, "setup_folder": step.setup_folder}
+            await session.finish("prepare", run=run, needs_chips=step.needs_chips, **folders)
             async with self._transfers:
                 await uploads.send(session, run, step, items)
 

@@ -1,16 +1,14 @@
 """From a plan and its journal to a result that has not been judged yet."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from tpuflow.core import journal as events
+from tpuflow.core.builds import Build
 from tpuflow.core.journal import Journal
-from tpuflow.core.metrics import Measurement, Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import MetricResult, Result
-from tpuflow.core.rules import combined, identity, rule_for, told_apart
+from tpuflow.core.rules import merged
 from tpuflow.results.timeline import holdings, is_preemption, spans
 from tpuflow.settings import Settings
 from tpuflow.store.keys import run_id
@@ -26,7 +24,8 @@ def build_result(
     last = {event.step: event for event in ended}.values()
     passed = [event.readings for event in last if event.outcome is Outcome.PASSED]
     outcome, reason = _outcome(journal, [text for read in passed for text in read.problems])
-    leak = _leak(plan, journal)
+    measured = [each for read in passed for each in read.measurements]
+    leak = describe_leak(plan, journal)
     times = [event.at for event in journal.events] or [now]
     return Result(
         id=run_id(settings.realm, plan.owner, plan.generation),
@@ -38,7 +37,8 @@ def build_result(
         leaked=bool(leak),
         attempts=max((event.attempt for event in _of(journal, events.StepStarted)), default=0),
         preemptions=sum(map(is_preemption, journal.events)),
-        metrics=_metrics([m for read in passed for m in read.measurements], plan.metrics),
+        metrics=tuple(MetricResult(**dict(each)) for each in merged(measured, plan.metrics)),
+        build=Build.from_versions(plan.versions),
         versions=plan.versions | {k: v for read in passed for k, v in read.versions.items()},
         started_at=times[0],
         ended_at=times[-1],
@@ -46,7 +46,7 @@ def build_result(
         artifacts=tuple(dict.fromkeys(event.artifacts for event in ended if event.artifacts)),
         link=link,
         warnings=tuple(f"{e.step}: {text}" for e in last for text in e.readings.warnings),
-        **_hardware(settings, plan, journal),
+        **hardware(settings, plan, journal),
     )
 
 
@@ -62,14 +62,14 @@ def _outcome(journal: Journal, problems: list[str]) -> tuple[Outcome, str]:
     return ended[0].outcome, ended[0].message
 
 
-def _leak(plan: Plan, journal: Journal) -> str:
+def describe_leak(plan: Plan, journal: Journal) -> str:
     endings = [e for e in journal.events if isinstance(e, events.Leaked | events.Released)]
     if endings and isinstance(endings[-1], events.Leaked):
         return endings[-1].message or f"The TPU {plan.name} could not be released."
     return ""
 
 
-def _hardware(settings: Settings, plan: Plan, journal: Journal) -> dict[str, Any]:
+def hardware(settings: Settings, plan: Plan, journal: Journal) -> dict[str, Any]:
     if not (held := list(holdings(plan, journal))):
         tpu = plan.places[0].tpu
         return {"accelerator": tpu.accelerator, "slices": tpu.slices, "cost": 0}
@@ -82,16 +82,3 @@ def _hardware(settings: Settings, plan: Plan, journal: Journal) -> dict[str, Any
         "chip_hours": sum(holding.chip_hours for holding in held),
         "cost": None if None in costs else sum(filter(None, costs)),
     }
-
-
-def _metrics(
-    measurements: Sequence[Measurement], declared: Mapping[str, Metric]
-) -> tuple[MetricResult, ...]:
-    """Where several steps report the same metric, the worst counts, as among workers."""
-    alike = defaultdict(list)
-    for measurement in told_apart(measurements, [m.conditions for m in measurements]):
-        alike[identity(measurement)].append(measurement)
-    return tuple(
-        MetricResult(**combined(group, rule_for(group[0], declared)).model_dump())
-        for group in alike.values()
-    )

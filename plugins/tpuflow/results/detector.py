@@ -5,15 +5,17 @@ against it. Only a lasting improvement or an acceptance moves it. The noise foll
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from statistics import median
 from typing import NamedTuple
 
+from tpuflow.core.findings import Finding
 from tpuflow.core.metrics import Metric
 from tpuflow.core.result import Verdict
 from tpuflow.core.rules import within_bounds
+from tpuflow.core.statistics import student
 
 MIN_HISTORY = 5
 LEVEL_NIGHTS = 40
@@ -24,6 +26,8 @@ LASTING_NIGHTS = 5
 HELD_OUT = 2
 #: A settled baseline is fitted this rarely, which keeps the replay of a long history quick.
 REFIT_NIGHTS = 10
+#: A drop that is not the build's alerts once it has lasted this long.
+ENVIRONMENT_NIGHTS = 3
 
 
 class Window(NamedTuple):
@@ -46,6 +50,17 @@ class Judgement(NamedTuple):
     tolerance: float | None = None
     #: The index of the first night of a regression, or of an improvement that is now the baseline.
     since: int | None = None
+
+
+class Outlook(NamedTuple):
+    """How the next night will be judged."""
+
+    level: float
+    noise: float
+    #: How much worse than the level it must be to be called regressed.
+    alarm: float
+    #: The index of the last night before those that such an alarm would be about.
+    last_good: int
 
 
 @dataclass(frozen=True)
@@ -75,29 +90,64 @@ class Detector:
         self._bad_since: int | None = None
         self._out_since: int | None = None
         self._better_since: int | None = None
+        #: The first of the latest nights on which the last good build was slow too.
+        self._excused_since: int | None = None
+        #: What further runs have made of the open alarm.
+        self._alarm_finding: Finding | None = None
 
-    def judge(self, value: float) -> Judgement:
-        """Judge the next night, and learn from it."""
+    def judge(self, value: float, finding: Finding | None = None) -> Judgement:
+        """Judge the next night, and learn from it. A finding of further runs overrules the rule."""
         fit = self._fit
-        verdict, since = self._take(value)
+        verdict, since = self._take(value, finding)
         if fit is None:
             return Judgement(verdict, since=since)
         return Judgement(verdict, self._sign * fit.level, fit.tolerance, since)
 
-    def recall(self, values: Iterable[float]) -> None:
-        """Learn from nights whose verdicts nobody needs."""
+    def recall(self, values: Iterable[float], findings: Mapping[int, Finding] = {}) -> None:
+        """Learn from nights whose verdicts nobody needs. `findings` are by index in the series."""
         for value in values:
-            self._take(value)
+            self._take(value, findings.get(len(self._values)))
+
+    @property
+    def relative_noise(self) -> float | None:
+        return self._fit.noise / abs(self._fit.level) if self._fit and self._fit.level else None
+
+    def outlook(self) -> Outlook | None:
+        """None with no baseline, and while an alarm is open that further runs have looked into."""
+        if (fit := self._fit) is None or (self._bad_since is not None and self._alarm_finding):
+            return None
+        fine, bad = 0.0, fit.tolerance
+        for _ in range(20):
+            middle = (fine + bad) / 2
+            fine, bad = (middle, bad) if self._alarm_for(fit, middle) is None else (fine, middle)
+        starts = (self._alarm_for(fit, bad), self._excused_since, len(self._values))
+        since = min(start for start in starts if start is not None)
+        return Outlook(self._sign * fit.level, fit.noise, bad, since - 1)
+
+    def _alarm_for(self, fit: _Fit, drop: float) -> int | None:
+        """The first night of the regression that the next would be part of, were it this bad."""
+        self._values.append(fit.level - drop)
+        try:
+            if self._bad_since is not None and not self._recovered(fit, self._bad_since):
+                return self._bad_since
+            direction, since = self._change(fit)
+            return since if direction < 0 else None
+        finally:
+            self._values.pop()
 
     def accept(self, level: float) -> None:
         """Take `level` as the baseline from here on."""
         self._move_to([self._sign * level])
 
-    def _take(self, value: float) -> tuple[Verdict, int | None]:
+    def _take(self, value: float, finding: Finding | None) -> tuple[Verdict, int | None]:
+        if self._excused_since is not None and finding is not Finding.ENVIRONMENT:
+            self._stop_excusing(self._excused_since)
         self._values.append(self._sign * value)
         if within_bounds(value, self._rule):
             self._out_since = None
-            return self._compare(self._fit) if self._fit else self._warm_up()
+            if not self._fit:
+                return self._warm_up()
+            return self._follow(self._fit, finding) if finding else self._compare(self._fit)
         if self._out_since is None:
             self._out_since = len(self._values) - 1
         self._start, self._better_since = len(self._values), None
@@ -109,9 +159,49 @@ class Detector:
         self._learn(self._values[-1])
         return Verdict.NO_BASELINE, None
 
+    def _follow(self, fit: _Fit, finding: Finding) -> tuple[Verdict, int | None]:
+        tonight = len(self._values) - 1
+        if finding is Finding.NOISE:
+            return self._clear(fit)
+        if finding is Finding.UNDECIDED:
+            verdict, since = self._compare(fit)
+            self._alarm_finding = finding if verdict is Verdict.REGRESSED else None
+            return verdict, since
+        if finding is Finding.ENVIRONMENT and self._bad_since is None:
+            self._excused_since = tonight if self._excused_since is None else self._excused_since
+            if tonight - self._excused_since + 1 < ENVIRONMENT_NIGHTS:
+                return Verdict.UNJUDGED, None
+            self._bad_since, self._excused_since = self._excused_since, None
+        elif self._bad_since is None:
+            direction, since = self._change(fit)
+            self._bad_since = since if direction < 0 else tonight
+        self._alarm_finding, self._better_since = finding, None
+        return Verdict.REGRESSED, self._bad_since
+
+    def _clear(self, fit: _Fit) -> tuple[Verdict, None]:
+        """A fluke that alone would have raised an alarm teaches nothing, and is forgotten."""
+        if self._bad_since is not None:
+            self._close_alarm(fit, self._bad_since)
+        self._better_since = None
+        if self._values[-1] >= fit.level - fit.tolerance:
+            self._learn(self._values[-1])
+        else:
+            self._values[-1] = fit.level
+        return Verdict.OK, None
+
+    def _stop_excusing(self, since: int) -> None:
+        """A slow TPU within the usual spread is part of the noise, though not of the level."""
+        assert self._fit
+        self._excused_since, floor = None, self._fit.level - self._fit.tolerance
+        for index in range(since, len(self._values)):
+            if self._values[index] >= floor:
+                self._noise_sample.append(self._values[index])
+            else:
+                self._values[index] = self._fit.level
+
     def _compare(self, fit: _Fit) -> tuple[Verdict, int | None]:
         if self._bad_since is not None:
-            if not self._recovered(fit, self._values[self._bad_since : -1]):
+            if not self._recovered(fit, self._bad_since):
                 return Verdict.REGRESSED, self._bad_since
             self._close_alarm(fit, self._bad_since)
         direction, since = self._change(fit)
@@ -144,21 +234,23 @@ class Detector:
                 return direction, count - nights + first
         return 0, count
 
-    def _recovered(self, fit: _Fit, bad: list[float]) -> bool:
+    def _recovered(self, fit: _Fit, since: int) -> bool:
         """Whether tonight ends the alarm. One lucky night does not end a small, lasting one."""
-        tonight = self._values[-1]
+        tonight, bad = self._values[-1], self._values[since:-1]
         if tonight < fit.level - fit.tolerance:
             return False
         if self._rule.percent or tonight >= fit.level:
             return True
         bad_level = median(bad[-NOISE_NIGHTS:])
         halfway = fit.level - min((fit.level - bad_level) / 2, fit.tolerance * 0.6)
-        clearly = len(bad) == 1 or tonight - bad_level > 3.5 * fit.noise or bad[-1] > halfway
+        may_be_a_fluke = len(bad) == 1 and self._alarm_finding is not Finding.BUILD
+        clearly = may_be_a_fluke or tonight - bad_level > 3.5 * fit.noise or bad[-1] > halfway
         return tonight > halfway and clearly
 
     def _close_alarm(self, fit: _Fit, since: int) -> None:
-        self._bad_since = None
-        if len(self._values) - since > 2:
+        was_real = len(self._values) - since > 2 or self._alarm_finding is Finding.BUILD
+        self._bad_since = self._alarm_finding = None
+        if was_real:
             self._start = len(self._values) - 1
         elif not self._rule.percent:
             # One bad night was noise, and a series that has many of them should widen its band.
@@ -182,7 +274,7 @@ class Detector:
             self._noise_sample = [new + (value - old) * scale for value in recent]
         self._level_sample = sample
         self._start = len(self._values)
-        self._bad_since = self._better_since = None
+        self._bad_since = self._better_since = self._excused_since = self._alarm_finding = None
         self._refit(held_out=0)
 
     def _learn(self, value: float) -> None:
@@ -235,8 +327,5 @@ def _without_outliers(sample: list[float]) -> list[float]:
 
 @cache
 def _errors(score: float, nights: int, level_count: int, noise_count: int) -> float:
-    """A window's limit in units of noise. Wallace's formula turns the score into Student's t."""
-    freedom = noise_count - 1
-    adjusted = score * (8 * freedom + 3) / (8 * freedom + 1)
-    student = math.sqrt(freedom * math.expm1(adjusted**2 / freedom))
-    return student * math.sqrt(1 / nights + 1 / level_count)
+    """A window's limit in units of noise."""
+    return student(score, noise_count - 1) * math.sqrt(1 / nights + 1 / level_count)

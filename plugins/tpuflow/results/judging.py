@@ -4,21 +4,16 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from tpuflow.core.errors import nearest
+from tpuflow.core.findings import Finding
 from tpuflow.core.metrics import Metric
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.result import MetricResult, Result, Verdict, format_number
-from tpuflow.core.rules import rule_for, within_bounds
+from tpuflow.core.rules import gates, missing_evidence, rule_for, within_bounds
 from tpuflow.results.detector import Detector, Judgement
 from tpuflow.store.history import Past
 
 REASON_LINES = 10
 ABSENT = "(none)"
-#: These fail a test without being declared. Were all of a report's numbers to, one of the many
-#: would raise a false alarm every few nights.
-HEADLINES = frozenset(
-    {"output_throughput", "median_ttft_ms", "median_tpot_ms", "tokens_per_second", "avg_latency"}
-)
 
 #: Gives the versions of an earlier run, by its id.
 VersionsOf = Callable[[str], Mapping[str, str]]
@@ -33,7 +28,7 @@ def judge(
     """Judge a result. Without `pasts`, only what needs no history is checked."""
     if result.outcome is not Outcome.PASSED:
         return result
-    if missing := _missing_evidence(result, declared):
+    if missing := missing_evidence(result.metrics, declared):
         return _with_outcome(result, Outcome.FAILED, missing)
     versions_of = cache(versions_of)
     metrics = tuple(
@@ -53,21 +48,6 @@ def _with_outcome(result: Result, outcome: Outcome, lines: list[str]) -> Result:
     return result.model_copy(update={"outcome": outcome, "reason": "\n".join(lines)})
 
 
-def _missing_evidence(result: Result, declared: Mapping[str, Metric]) -> list[str]:
-    reported = {metric.name for metric in result.metrics}
-    absent = [
-        f"The metric {name!r} was not reported.{nearest(name, reported - declared.keys())}"
-        for name in declared
-        if name not in reported
-    ]
-    idle = [
-        f"The counter {metric.label!r} is {format_number(metric.value)}: no work was done."
-        for metric in result.metrics
-        if metric.value <= 0 and rule_for(metric, declared).counter
-    ]
-    return absent + idle
-
-
 def _judge_metric(
     result: Result,
     metric: MetricResult,
@@ -77,17 +57,18 @@ def _judge_metric(
 ) -> MetricResult:
     rule = rule_for(metric, declared)
     bounded = rule.min is not None or rule.max is not None
-    gates = metric.name in declared or metric.name in HEADLINES
+    finding = _finding(result, metric)
+    metric = metric.model_copy(update={"gates": gates(metric, declared), "finding": finding})
     ends_badly = metric.final is not None and not within_bounds(metric.final, rule)
     out_of_bounds = ends_badly or not within_bounds(metric.value, rule)
     can_compare = past is not None or not rule.better or out_of_bounds
     if not (can_compare and (rule.better or bounded)):
-        return metric.model_copy(update={"gates": gates})
+        return metric
     past = past or Past()
-    judgement = _replayed(past, rule).judge(metric.value)
+    judgement = replayed(past, rule).judge(metric.value, finding)
     if ends_badly and judgement.verdict is not Verdict.REGRESSED:
         judgement = judgement._replace(verdict=Verdict.REGRESSED, since=None)
-    update = {"gates": gates, "verdict": judgement.verdict, **_band(judgement)}
+    update = {"verdict": judgement.verdict, **_band(judgement)}
     update["out_of_bounds"] = out_of_bounds
     if (since := judgement.since) is not None:
         tonight = since == len(past.values)
@@ -100,16 +81,24 @@ def _judge_metric(
     return judged.model_copy(update={"message": _explain(judged, rule)})
 
 
-def _replayed(past: Past, rule: Metric) -> Detector:
+def _finding(result: Result, metric: MetricResult) -> Finding | None:
+    """Runs that were cut short settle nothing, so that the next night tries again."""
+    confirmation = result.confirmation
+    if not (confirmation and (found := confirmation.metrics.get(metric.label))):
+        return None
+    return None if confirmation.cut_short and found.finding is Finding.UNDECIDED else found.finding
+
+
+def replayed(past: Past, rule: Metric) -> Detector:
     """History is judged afresh each time, so backfills and reruns fall into place."""
     detector, done = Detector(rule), 0
     for acceptance in past.acceptances:
         moment = (acceptance.night, acceptance.started_at)
         until = bisect_right(past.positions, moment, key=lambda position: position[:2])
-        detector.recall(past.values[done:until])
+        detector.recall(past.values[done:until], past.findings)
         detector.accept(acceptance.level)
         done = until
-    detector.recall(past.values[done:])
+    detector.recall(past.values[done:], past.findings)
     return detector
 
 
@@ -148,6 +137,8 @@ def _explain(metric: MetricResult, rule: Metric) -> str:
         parts.append(f"{size} from the baseline of {format_number(metric.baseline)}")
     if metric.since:
         parts.append(f"since {metric.since}")
+    if metric.finding is Finding.ENVIRONMENT:
+        parts.append("with the last good build as slow, so something around it has changed")
     if metric.final is not None and within_bounds(metric.value, rule):
         ending = f"but its last values have a median of {format_number(metric.final)}"
         parts += [f"{ending}, {breach}" for breach in _breaches(metric.final, rule)]

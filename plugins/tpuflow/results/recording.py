@@ -2,12 +2,15 @@
 
 import logging
 import time
+from collections.abc import Container
 
+from tpuflow.core.experiments import InTurn
 from tpuflow.core.journal import Journal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.result import Result
 from tpuflow.results.building import build_result
+from tpuflow.results.experiments import pending_results
 from tpuflow.results.judging import judge
 from tpuflow.results.spool import PendingResult, Spool
 from tpuflow.settings import Settings
@@ -20,13 +23,42 @@ log = logging.getLogger(__name__)
 def record_result(
     settings: Settings, plan: Plan, journal: Journal, *, link: str | None = None
 ) -> Result:
-    """Judge and store a test. Repeatable. If the store is down, the result's `stored` is False."""
-    result = build_result(settings, plan, journal, link, time.time())
-    entry = PendingResult(result=result, owner=plan.owner, declared=plan.metrics, journal=journal)
+    """Like `record_results`, for a lease that has one test."""
+    [result] = record_results(settings, plan, journal, link=link)
+    return result
+
+
+def record_results(
+    settings: Settings,
+    plan: Plan,
+    journal: Journal,
+    *,
+    link: str | None = None,
+    only: Container[str] | None = None,
+) -> list[Result]:
+    """Judge and store a lease's tests. Repeatable. If the store is down, `stored` is False."""
+    entries = _pending(settings, plan, journal, link)
+    return [_record(settings, each) for each in entries if only is None or each.owner.test in only]
+
+
+def _pending(
+    settings: Settings, plan: Plan, journal: Journal, link: str | None
+) -> list[PendingResult]:
+    """A comparison or a bisection has no place in the history."""
+    if plan.experiment is None:
+        result = build_result(settings, plan, journal, link, time.time())
+        declared = plan.metrics
+        return [PendingResult(result=result, owner=plan.owner, declared=declared, journal=journal)]
+    if isinstance(plan.experiment.strategy, InTurn):
+        return list(pending_results(settings, plan, journal, link, time.time()))
+    return []
+
+
+def _record(settings: Settings, entry: PendingResult) -> Result:
     try:
         return judge_and_save(open_store(settings), entry)
     except StoreDown as error:
-        unstored = judge(result, plan.metrics).model_copy(update={"stored": False})
+        unstored = judge(entry.result, entry.declared).model_copy(update={"stored": False})
         spool = Spool(settings)
         try:
             spool.add(entry)
@@ -59,7 +91,7 @@ def open_store(settings: Settings) -> Store:
 def judge_and_save(store: Store, entry: PendingResult) -> Result:
     result = judge_against_history(store, entry)
     store.runs.save(result, entry.owner, entry.journal)
-    return result
+    return result.model_copy(update={"bisection": store.bisections.of(result)})
 
 
 def judge_against_history(store: Store, entry: PendingResult) -> Result:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from tpuflow.core.findings import Finding
 from tpuflow.core.names import Owner
 from tpuflow.core.result import Result
 from tpuflow.store.connection import RealmTables
@@ -43,6 +44,8 @@ class Past:
     positions: list[Position] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     acceptances: list[Acceptance] = field(default_factory=list)
+    #: By index, for the few values that further runs have explained.
+    findings: dict[int, Finding] = field(default_factory=dict)
 
 
 class History(RealmTables):
@@ -74,16 +77,23 @@ def _load_pasts(
     placed = sa.select(runs.c.night, runs.c.started_at, runs.c.id, runs.c.source)
     in_order = connection.execute(placed.where(*others).order_by(*IN_ORDER)).all()
     positions = [Position(*row) for row in in_order]
-    numbers = sa.select(points.c.series_pk, runs.c.id, points.c.value).join_from(runs, points)
+    numbers = sa.select(points.c.series_pk, runs.c.id, points.c.value, points.c.finding)
     values: dict[int, dict[str, float]] = defaultdict(dict)
-    for series_pk, run_id, value in connection.execute(numbers.where(*others)).all():
+    findings: dict[int, dict[str, Finding]] = defaultdict(dict)
+    query = numbers.join_from(runs, points).where(*others)
+    for series_pk, run_id, value, finding in connection.execute(query).all():
         values[series_pk][run_id] = value
+        if finding:
+            findings[series_pk][run_id] = Finding(finding)
     pasts: dict[int | None, Past] = defaultdict(Past)
     for series_pk, by_run in values.items():
         found = [position for position in positions if position.run_id in by_run]
         nights = one_a_night(found, scheduled=is_scheduled(result, owner))
         earlier = [position for position in nights if position.night < result.night]
         pasts[series_pk] = Past(earlier, [by_run[position.run_id] for position in earlier])
+        if known := findings[series_pk]:
+            ids = enumerate(position.run_id for position in earlier)
+            pasts[series_pk].findings = {at: known[run] for at, run in ids if run in known}
     return pasts
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 #: The newest migration. Comparing with it spares most processes the import of Alembic.
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "tpuflow_version"
 
 metadata = sa.MetaData()
@@ -91,6 +91,8 @@ points = sa.Table(
     sa.Column("low", sa.Double),
     sa.Column("high", sa.Double),
     sa.Column("since", sa.Date),
+    # What further runs showed, if the value was suspect.
+    sa.Column("finding", sa.Text),
     sqlite_with_rowid=False,
 )
 

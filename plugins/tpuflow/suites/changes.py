@@ -36,9 +36,11 @@ class Changes:
 
     typed: dict[str, str]
     form: Overrides
+    #: What the user gave them to, for messages.
+    option: str = "--set"
 
     @classmethod
-    def parse(cls, assignments: Iterable[str]) -> Self:
+    def parse(cls, assignments: Iterable[str], option: str = "--set") -> Self:
         typed: dict[str, str] = {}
         try:
             for assignment in assignments:
@@ -49,8 +51,8 @@ class Changes:
             validate(Overrides, adopt({key: text.strip() for key, text in in_form.items()}))
         except Problem as problem:
             in_our_syntax = re.sub(r"`([\w.]+): ", r"`\1=", str(problem))
-            raise BadInput(f"--set {in_our_syntax}") from None
-        return cls(typed, Overrides.parse(in_form))
+            raise BadInput(f"{option} {in_our_syntax}") from None
+        return cls(typed, Overrides.parse(in_form), option)
 
     def apply(self, test: TestSpec) -> TestSpec:
         """The test is checked once, after all changes, as one may need another."""
@@ -68,7 +70,9 @@ class Changes:
             return with_distinct_places(build_test(fields, Path(), None))
         except Problem as problem:
             subject = f"test {test.name!r}: "
-            raise BadInput(f"With --set, {subject}{str(problem).removeprefix(subject)}") from None
+            raise BadInput(
+                f"With {self.option}, {subject}{str(problem).removeprefix(subject)}"
+            ) from None
 
     def recorded(self, tests: Sequence[TestSpec], environment: Mapping[str, str]) -> dict[str, str]:
         """Return a result's `overrides`. They are stored and shown, so they hold no secret."""

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.images import ResolvedImage
+from tpuflow.core.images import ResolvedImage, split_name
 from tpuflow.core.metrics import Metric
 from tpuflow.core.steps import Step
 from tpuflow.workloads import script
 from tpuflow.workloads.files import resolve_files
 from tpuflow.workloads.shipping import driver_files
+from tpuflow.workloads.source import checkout_steps
 from tpuflow.workloads.spec import TestSpec
 
 
@@ -18,6 +19,8 @@ class Job:
     steps: tuple[Step, ...]
     #: The test's own, and those that its workload always reports.
     metrics: dict[str, Metric]
+    #: How many of the steps come before the workload's own.
+    preparing: int = 0
     #: What is known to be under test before it runs.
     versions: dict[str, str] = field(default_factory=dict)
     #: Defaults for a test that sets none, where the workload knows better than the engine.
@@ -29,8 +32,24 @@ def build_job(test: TestSpec, image: ResolvedImage | None) -> Job:
     """`image` is the build that `test.container` was resolved to, if the test has one."""
     if bool(test.container) != bool(image):
         raise ValueError(f"{test.name}: a build is needed exactly when the test has a container.")
-    versions = image.versions if image else {}
-    return Job(_steps(test, image), _metrics(test), versions, **test.workload.timeouts())
+    test, versions = _without_foreign_login(test, image), image.versions if image else {}
+    preparing = [
+        *script.host_setup_steps(test),
+        *test.workload.host_steps(),
+        *checkout_steps(test),
+        *script.setup_steps(test, image),
+    ]
+    steps = _finished([*preparing, *test.workload.steps()], test, image)
+    return Job(steps, _metrics(test), len(preparing), versions, **test.workload.timeouts())
+
+
+def _without_foreign_login(test: TestSpec, image: ResolvedImage | None) -> TestSpec:
+    """A password goes only to the registry that it was written for."""
+    own = test.image
+    if not (image and own and own.name) or split_name(own.name)[0] == split_name(image.name)[0]:
+        return test
+    anonymous = own.model_copy(update={"username": None, "password": None})
+    return test.model_copy(update={"image": anonymous})
 
 
 def _metrics(test: TestSpec) -> dict[str, Metric]:
@@ -42,17 +61,12 @@ def _metrics(test: TestSpec) -> dict[str, Metric]:
     return {**built_in, **refined}
 
 
-def _steps(test: TestSpec, image: ResolvedImage | None) -> tuple[Step, ...]:
+def _finished(steps: list[Step], test: TestSpec, image: ResolvedImage | None) -> tuple[Step, ...]:
     workload = test.workload
-    steps = [
-        *script.host_setup_steps(test),
-        *workload.host_steps(),
-        *script.setup_steps(test, image),
-        *workload.steps(),
-    ]
     _check_order(steps, test.workload_key)
     driver = driver_files(test, image) if image or workload.driver else {}
-    files = {"uploads": resolve_files(test.files, Path()), "texts": {**steps[0].texts, **driver}}
+    uploads = (*steps[0].uploads, *resolve_files(test.files, Path()))
+    files = {"uploads": uploads, "texts": {**steps[0].texts, **driver}}
     steps[0] = steps[0].model_copy(update=files)
     steps[-1] = steps[-1].model_copy(update={"reports": (*steps[-1].reports, *test.reports)})
     return tuple(

@@ -47,7 +47,7 @@ def host_setup_steps(test: TestSpec) -> list[Step]:
 
 
 def setup_steps(test: TestSpec, image: ResolvedImage | None) -> list[Step]:
-    steps = [_pull_step(test, image)] if image else []
+    steps = [_pull_step(test)] if image else []
     if test.setup:
         steps.append(
             Step(name="setup", kind="setup", **_bash("setup", test.setup, test, bool(image)))
@@ -55,13 +55,13 @@ def setup_steps(test: TestSpec, image: ResolvedImage | None) -> list[Step]:
     return steps
 
 
-def _pull_step(test: TestSpec, image: ResolvedImage) -> Step:
+def _pull_step(test: TestSpec) -> Step:
     password = test.image.password if test.image else None
     return Step(
         name="pull",
         kind="setup",
-        script=call("create", image.reference),
-        cleanup=call("remove", image.reference),
+        script=call("create"),
+        cleanup=call("remove"),
         secrets={PASSWORD: password} if password else {},
     )
 

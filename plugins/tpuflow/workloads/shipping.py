@@ -2,10 +2,12 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+from tpuflow.core.builds import COMMIT_VARIABLE
 from tpuflow.core.images import ResolvedImage, is_google_registry, split_name
 from tpuflow.core.specs import JOB_VARIABLES
 from tpuflow.workloads.driver.common import Config
@@ -25,7 +27,10 @@ def note(name: str) -> str:
     return f'"$(cat {OWN_FOLDER}/{name})"'
 
 
-def driver_files(test: TestSpec, image: ResolvedImage | None) -> dict[str, str]:
+def driver_files(
+    test: TestSpec, image: ResolvedImage | None, created_with: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """`created_with` are the variables that a container has, if a shared setup made it."""
     registry, workload = split_name(image.name)[0] if image else "", test.workload
     crash_traces = {"PYTHONFAULTHANDLER": "1"} if test.diagnostics else {}
     config = Config(
@@ -35,7 +40,10 @@ def driver_files(test: TestSpec, image: ResolvedImage | None) -> dict[str, str]:
         username=test.image.username if test.image else None,
         google_login=is_google_registry(registry),
         env={"PYTHONUNBUFFERED": "1", **crash_traces, **test.env},
-        inherited=sorted({*JOB_VARIABLES, *test.secrets}),
+        inherited=sorted(
+            {*JOB_VARIABLES, *test.secrets, *([COMMIT_VARIABLE] if test.source else [])}
+        ),
+        added=[] if created_with is None else sorted(test.env.keys() - created_with.keys()),
         **workload.driver_config(),
     )
     files = {**_sources(workload.driver or _DRIVER), "job.json": json.dumps(asdict(config))}

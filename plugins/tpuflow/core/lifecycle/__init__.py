@@ -3,7 +3,7 @@
 All knowledge of states, budgets, deadlines and failover stays in this package.
 """
 
-from tpuflow.core.journal import StepStarted
+from tpuflow.core.journal import Ended, StepStarted
 from tpuflow.core.lifecycle.actions import STARTS, Action, Done, Goal, Launch, Record
 from tpuflow.core.lifecycle.health import check_ready_tpu
 from tpuflow.core.lifecycle.placement import find_a_place, reason_to_stop_asking
@@ -12,6 +12,7 @@ from tpuflow.core.lifecycle.removal import clear_for_next_request, release
 from tpuflow.core.lifecycle.request import follow_request
 from tpuflow.core.lifecycle.sharing import respect_others, spare_if_stopped
 from tpuflow.core.lifecycle.situation import Situation
+from tpuflow.core.lifecycle.trials import follow_trials, with_outcome_of_tests
 from tpuflow.core.lifecycle.work import after_failure
 from tpuflow.core.outcomes import Outcome
 
@@ -20,6 +21,8 @@ __all__ = ["Action", "Goal", "Situation", "decide"]
 
 def decide(s: Situation) -> Action:
     action = _next_action(s)
+    if s.plan.experiment and isinstance(action, Record) and isinstance(action.event, Ended):
+        action = with_outcome_of_tests(s, s.plan.experiment, action.event)
     if s.goal in STARTS:
         announces = isinstance(action, Record) and isinstance(action.event, StepStarted)
         return action if announces or isinstance(action, Launch) else Done()
@@ -50,8 +53,11 @@ def _conclusion(s: Situation) -> Action | None:
         return _outcome_at_release(s)
     if progress.failure:
         return after_failure(s, progress.failure)
-    if allowed is not None and progress.preemptions > allowed:
-        spent = f"the TPU was lost {progress.preemptions} times, and {allowed} are allowed"
+    if s.plan.experiment and (action := follow_trials(s, s.plan.experiment)):
+        return action
+    losses = progress.preemptions - (progress.trial.preemptions_before if progress.trial else 0)
+    if allowed is not None and losses > allowed:
+        spent = f"the TPU was lost {losses} times, and {allowed} are allowed"
         return s.end(Outcome.PREEMPTED, f"{spent}; last in {progress.last_loss}")
     if progress.journal.steps and progress.next_step is None and not s.is_endless:
         if s.goal is Goal.CONCLUDED:
@@ -65,6 +71,8 @@ def _outcome_at_release(s: Situation) -> Action:
     progress = s.progress
     if progress.failure:
         return s.end(progress.failure.outcome, progress.failure.message)
+    if s.plan.experiment:
+        return s.end(Outcome.CANCELLED, "stopped before it had finished")
     steps = [*(step.name for step in progress.journal.steps), *s.plan.awaited_steps]
     if missing := [name for name in steps if name not in progress.passed_steps]:
         return s.end(Outcome.CANCELLED, f"stopped before {missing[-1]} had finished")

@@ -146,7 +146,10 @@ def _end_of_doubt(s: Situation) -> Action | None:
         return None
     limit, silence = s.budgets.unreachable, describe_silence(s.silent)
     if limit is not None and s.seen.doubt >= limit:
-        return s.end(Outcome.ERROR, f"no contact for {format_duration(limit)}: {silence}")
+        reason = f"no contact for {format_duration(limit)}: {silence}"
+        # An earlier trial may have hung the worker, which is no fault of this one.
+        is_inherited = len(s.progress.trials) > 1 and not s.progress.run
+        return s.lose(reason) if is_inherited else s.fail_trial(Outcome.ERROR, reason)
     if s.policy.is_patient and s.seen.doubt >= s.budgets.repair and _job_is_held_up(s):
         return s.lose(f"the job is stuck, and for {format_duration(s.budgets.repair)} {silence}")
     return None

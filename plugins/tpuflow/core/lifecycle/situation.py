@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tpuflow.core.durations import format_duration
-from tpuflow.core.journal import Abandoned, Ended
+from tpuflow.core.journal import Abandoned, Ended, TrialFailed
 from tpuflow.core.lifecycle.actions import Action, Goal, Record, Wait
 from tpuflow.core.lifecycle.ownership import Ownership, ownership
 from tpuflow.core.observation import Observation, Phase, TpuStatus, WorkerView
@@ -98,6 +98,12 @@ class Situation:
             return f"a call kept failing for {format_duration(call.seconds)}: {call.message}"
         return None
 
+    def time_for(self, kind: str) -> float | None:
+        """The budget that the steps of this kind share."""
+        if trial := self.progress.trial:
+            return trial.test.setup_timeout if kind == "setup" else trial.test.timeout
+        return self.budgets.setup if kind == "setup" else self.budgets.run
+
     def past(self, deadline: float | None) -> bool:
         return deadline is not None and self.now >= deadline
 
@@ -113,6 +119,12 @@ class Situation:
 
     def end(self, outcome: Outcome, reason: str) -> Record:
         return Record(Ended(at=self.now, outcome=outcome, message=reason))
+
+    def fail_trial(self, outcome: Outcome, reason: str) -> Record:
+        """End the trial, which in a lease that has only its one job ends the lease."""
+        if self.progress.trial:
+            return Record(TrialFailed(at=self.now, outcome=outcome, message=reason))
+        return self.end(outcome, reason)
 
     def abandon(self, kind: FaultKind, reason: str) -> Record:
         message = f"{self.place.zone}: {reason}"

@@ -39,13 +39,14 @@ def _start(s: Situation, step: Step) -> Action:
         return Wait(f"to start {step.name}: {describe_silence(s.silent)}")
     count = len(s.seen.workers)
     if step.workers and max(step.workers) >= count:
-        return s.end(Outcome.ERROR, f"there is no worker {max(step.workers)} among {count}")
+        return s.fail_trial(Outcome.ERROR, f"there is no worker {max(step.workers)} among {count}")
     deadline = _deadline(s, step, started_at=s.now)
     if deadline and s.runs_out_at and deadline > s.runs_out_at:
         # After a long outage. Letting go now is better than stopping a healthy job half way.
         return s.lose(f"it expires too soon for {step.name} to have its full time")
     attempt = s.progress.attempt
-    again = f" (attempt {attempt})" if attempt > 1 else ""
+    own = Run(step, attempt, s.now, s.progress.trial).own_attempt
+    again = f" (attempt {own})" if own > 1 else ""
     message = f"starting {step.name}{again}"
     return Record(StepStarted(at=s.now, step=step.name, attempt=attempt, message=message))
 
@@ -55,8 +56,7 @@ def _chosen(s: Situation, step: Step) -> list[WorkerView]:
 
 
 def _deadline(s: Situation, step: Step, started_at: float) -> float | None:
-    budget = s.budgets.setup if step.kind == "setup" else s.budgets.run
-    shared = after(started_at - s.hold.boot.spent[step.kind], budget)
+    shared = after(started_at - s.hold.boot.spent[step.kind], s.time_for(step.kind))
     return earliest(shared, after(started_at, step.timeout))
 
 
@@ -106,7 +106,7 @@ def _collect(s: Situation, run: Run) -> Action:
     name, tries = run.step.name, run.uncollected
     if len(tries) >= FEWEST_TRIES_TO_COLLECT and tries[-1].at - tries[0].at >= s.budgets.collect:
         # Not a failure of the step, which a babysitter would answer by running it again.
-        return s.end(Outcome.ERROR, f"{name} exited with status 0, but {tries[-1].message}")
+        return s.fail_trial(Outcome.ERROR, f"{name} exited with status 0, but {tries[-1].message}")
     if tries and not s.past(tries[-1].at + pause_after(len(tries))):
         return Wait(f"to try again for the outputs of {name}")
     return Collect(Outcome.PASSED, f"{name} passed on every worker")

@@ -40,7 +40,7 @@ class Lease:
         folders = (path for path in disk.children(self.folder.parent) if path.name.isdigit())
         return [Lease(f, self._limits) for f in folders if int(f.name) <= int(self.folder.name)]
 
-    def prepare(self, run: Run, needs_chips: bool) -> float:
+    def prepare(self, run: Run, needs_chips: bool, folder: str, setup_folder: str | None) -> float:
         with self._changing():
             if run.is_claimed():
                 return 0
@@ -49,10 +49,24 @@ class Lease:
                 (self._end(each) for each in earlier if each.is_claimed()), default=0
             ):
                 return pending
+            if pending := self._clear_earlier_trials(run, {folder, setup_folder}):
+                return pending
             self._require_space()
+            run.folder.mkdir(parents=True, exist_ok=True)
+            run.spec.update(folder=folder, setup_folder=setup_folder)
             if needs_chips:
                 chips.check(lambda: {pid for each in self.runs() for pid in each.members()})
             return 0
+
+    def _clear_earlier_trials(self, coming: Run, kept: set[str | None]) -> float:
+        """Their outputs have been collected. Their records stay, so that none can start again."""
+        others = (run for run in self.runs() if run.folder != coming.folder)
+        over = [run for run in others if run.work.name not in kept]
+        if pending := self._end_all(over):
+            return pending
+        folders = {path for run in over for path in (run.work, run.output, run.masked_output)}
+        is_done = all(disk.remove_some(folder) for folder in folders if folder.exists())
+        return 0 if is_done else REMOVAL_SECONDS
 
     def prune(self, run: Run, roots: Sequence[str], wanted: Mapping[str, bool]) -> None:
         with self._changing():
@@ -91,6 +105,8 @@ class Lease:
             for name, text in scripts.items():
                 (run.folder / name).write_text(text, errors="surrogateescape")
             spec["env"]["TPUFLOW_OUTPUT"] = str(run.output)
+            if shared := run.spec.read().get("setup_folder"):
+                spec["env"]["TPUFLOW_SETUP_FOLDER"] = str(self.folder / shared)
             run.spec.update(
                 **spec,
                 bash=shutil.which("bash"),  # The step may set a PATH that lacks it.
@@ -110,14 +126,18 @@ class Lease:
             return self._end(run)
 
     def reset(self) -> float:
-        """End the runs, newest first: work may need what a setup step has mounted."""
         with suppress(FileNotFoundError), disk.exclusively(self.folder):
-            runs = sorted(self.runs(), key=lambda run: -run.state.read().get("started_at", 0))
-            for position, run in enumerate(runs):
-                if self._end(run):
-                    return sum(
-                        supervisor.max_stop_seconds(each, self._limits) for each in runs[position:]
-                    )
+            return self._end_all(self.runs())
+        return 0
+
+    def _end_all(self, runs: Sequence[Run]) -> float:
+        """The newest first: work may need what a setup step has mounted."""
+        runs = sorted(runs, key=lambda run: -run.state.read().get("started_at", 0))
+        for position, run in enumerate(runs):
+            if self._end(run):
+                return sum(
+                    supervisor.max_stop_seconds(each, self._limits) for each in runs[position:]
+                )
         return 0
 
     def remove(self) -> float:

@@ -13,13 +13,14 @@ from tpuflow.remote.agent.logs import Log
 from tpuflow.remote.agent.protocol import Json
 
 STOPPED = 143
+#: The working folder of a lease's first trial.
+WORK = "work"
 POLL_SECONDS = 0.2
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.work = folder.parent.parent / "work"
         self.output = folder / "output"
         self.masked_output = folder / "masked"
         self.stacks = folder / "stacks"
@@ -30,6 +31,10 @@ class Run:
         #: cleanup has run, and `ended` when no process is left.
         self.state = disk.Record(folder / "state")
         self.label = 2**60 + int(hashlib.sha256(os.fsencode(folder)).hexdigest()[:14], 16)
+
+    @property
+    def work(self) -> Path:
+        return self.folder.parent.parent / str(self.spec.read().get("folder", WORK))
 
     def is_claimed(self) -> bool:
         """Tell whether it has been started, or was stopped before it could be."""

@@ -63,9 +63,9 @@ class Agent:
     def is_claimed(self, run: str) -> bool:
         return self._lease.run(run).is_claimed()
 
-    def prepare(self, run: str, needs_chips: bool) -> float:
+    def prepare(self, run: str, needs_chips: bool, folder: str, setup_folder: str | None) -> float:
         self._refuse_if_locked_out()
-        return self._lease.prepare(self._lease.run(run), needs_chips)
+        return self._lease.prepare(self._lease.run(run), needs_chips, folder, setup_folder)
 
     def configure_apt(self) -> None:
         processes.run_quietly(["sudo", "-n", "sh", "-c", apt.script()])

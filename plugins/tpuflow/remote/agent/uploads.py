@@ -11,13 +11,14 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from tpuflow.remote.agent.protocol import Json
+from tpuflow.remote.agent.runs import WORK
 
 
 class Uploads:
     def __init__(self, work: Path) -> None:
         self._work = work
         #: Lines of a path and its `_stamp` as uploaded. A folder's stamp is null.
-        self._index = work.with_name("uploaded")
+        self._index = work.with_name("uploaded" if work.name == WORK else f"{work.name}.uploaded")
 
     def write(self, draft: Path, piece: Json, data: bytes) -> None:
         target = self._work / piece["target"]

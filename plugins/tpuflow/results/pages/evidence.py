@@ -94,6 +94,15 @@ def gather(
     return found
 
 
+def log_tails(
+    settings: Settings, address: str, limit: int, workers: int, credentials: GetCredentials = None
+) -> dict[int, str]:
+    """The last `limit` bytes of a step's log, on each of its first workers."""
+    folder = Folder(settings, address, credentials)
+    logs = sorted(folder.by_worker(_LOG).items())[:workers]
+    return {worker: folder.tail(name, limit) for worker, name in logs}
+
+
 def _read(folder: Folder, index: int, address: str, reason: str) -> Evidence:
     if not folder.sizes:
         return Evidence(index, address, problem="It is empty, gone, or on another machine.")

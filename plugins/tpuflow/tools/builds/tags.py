@@ -13,7 +13,7 @@ from typing import TypeVar
 from tpuflow.cloud.registry import Repository
 from tpuflow.core.errors import BadInput
 from tpuflow.core.images import DATE, Image, ResolvedImage, split_name
-from tpuflow.engine.images import ImageResolver, _date_in
+from tpuflow.engine.images import ImageResolver, date_in
 from tpuflow.tools.builds.names import completed, under_name
 
 MOST_TAGS = 500
@@ -148,11 +148,11 @@ class _Search:
 
     def _matches(self, tag: str | None) -> bool:
         if DATE in self.pattern:
-            return bool(tag and _date_in(tag, self.pattern))
+            return bool(tag and date_in(tag, self.pattern))
         return bool(tag and "*" in self.pattern and fnmatch.fnmatchcase(tag, self.pattern))
 
     def _day(self, tag: str | None) -> date:
-        return _date_in(tag or "", self.pattern) or date.min
+        return date_in(tag or "", self.pattern) or date.min
 
 
 def _each(look: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -1,8 +1,9 @@
-"""A whole test in one process, for the CLI."""
+"""A whole lease in one process, for the CLI."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from tpuflow.core.journal import Ended, Journal, Leaked, Released
@@ -13,21 +14,28 @@ from tpuflow.core.result import Result
 from tpuflow.engine.errors import describe
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.services import Services
-from tpuflow.results.recording import record_result
+from tpuflow.results.recording import record_results
 from tpuflow.tools.runner.records import RunRecords
 
 #: For a delete call that had not gone out when the user left.
 LAST_CALL_SECONDS = 10
 
 
-async def run_test(
+@dataclass(frozen=True)
+class Finished:
+    journal: Journal
+    #: One for each test. A comparison or a bisection has none.
+    results: list[Result]
+
+
+async def run_lease(
     plan: Plan,
     journal: Journal,
     services: Services,
     stop: asyncio.Event,
     leave: asyncio.Event | None = None,
-) -> Result:
-    """Run it, release its TPU whatever happens, and judge it.
+) -> Finished:
+    """Run it, release its TPU whatever happens, and judge its tests.
 
     :param stop: Cuts the job short, and the time for which a failed job's TPU is kept.
     :param leave: Ends the wait for the TPU to go, which is then reported as leaked.
@@ -45,10 +53,10 @@ async def run_test(
                 await asyncio.wait_for(_release_in_haste(lease), LAST_CALL_SECONDS)
         if not lease.progress.closed:
             await _report_leak(lease, "the command was interrupted")
-    result = await asyncio.to_thread(record_result, services.settings, plan, lease.journal)
+    results = await asyncio.to_thread(record_results, services.settings, plan, lease.journal)
     if isinstance(lease.progress.closed, Released):
         records.remove(plan)
-    return result
+    return Finished(lease.journal, results)
 
 
 async def _work(lease: Lease) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 FOLDER = Path(__file__).absolute().parents[3]
 PASSWORD = "TPUFLOW_REGISTRY_PASSWORD"
+#: Names another build of the image, in a trial of a comparison or a bisection.
+IMAGE = "TPUFLOW_BUILD_IMAGE"
 
 
 class Failure(Exception):
@@ -28,6 +30,8 @@ class Config:
     env: dict[str, str]
     #: Variables of the step, such as secrets, that a container is given by name.
     inherited: list[str]
+    #: Those of `env` that the container was made without.
+    added: list[str] = field(default_factory=list)
     #: A Python environment to run from, on the host.
     venv: str | None = None
     #: Where each of the workload's caches is kept, by kind.
@@ -37,7 +41,10 @@ class Config:
 
     @classmethod
     def load(cls) -> Config:
-        return cls(**json.loads((FOLDER / "job.json").read_text(encoding="utf-8")))
+        fields = json.loads((FOLDER / "job.json").read_text(encoding="utf-8"))
+        return cls(
+            **{**fields, "image": fields["image"] and os.environ.get(IMAGE, fields["image"])}
+        )
 
 
 def output_folder() -> Path:

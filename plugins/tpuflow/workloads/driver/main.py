@@ -11,12 +11,12 @@ from .common import Config, Failure, say
 from .runtimes import Container, runtime_of, start
 
 
-def create(config: Config, image: str) -> None:
-    Container(config, image).create()
+def create(config: Config) -> None:
+    Container(config, str(config.image)).create()
 
 
-def remove(config: Config, image: str) -> None:
-    Container(config, image).remove()
+def remove(config: Config) -> None:
+    Container(config, str(config.image)).remove()
 
 
 def run(

@@ -50,6 +50,7 @@ class Container:
         name = f"tpuflow-{os.environ['TPUFLOW_RUN_ID']}-{os.environ['TPUFLOW_WORKER']}"
         docker.attempt("rm", "--force", name)  # Left from before a reboot.
         remember("container", name)
+        remember("workdir", Path.cwd())
         # Every step's output folder lies beside the working folder, in the lease's.
         lease = os.path.commonpath([Path.cwd(), output_folder().resolve()])
         mounts = dict.fromkeys([lease, *self.config.mounts])
@@ -75,7 +76,10 @@ class Container:
         # By name only, which keeps a secret off the command line and out of `docker inspect`.
         inherited = [f"--env={key}" for key in self.config.inherited if key in os.environ]
         noted = ["sh", "-c", _NOTE_PID, str(FOLDER / "job.pid"), *arguments]
-        return [*docker.command(), "exec", *inherited, name, *noted]
+        added = [f"--env={key}={self.config.env[key]}" for key in self.config.added]
+        # Tests that share a setup share its container, but each has a folder of its own.
+        elsewhere = [] if recall("workdir") == str(Path.cwd()) else [f"--workdir={Path.cwd()}"]
+        return [*docker.command(), "exec", *inherited, *added, *elsewhere, name, *noted]
 
     def interrupt(self) -> None:
         """Pass SIGTERM on, as `docker exec` does not, and let the job save its work."""

@@ -1,0 +1,1 @@
+"""Planning leases that run several trials, and reading what they found."""
