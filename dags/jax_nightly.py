@@ -21,6 +21,7 @@ with DAG(
         run='PATH="$PWD/env/bin:$PATH" python3 jax_bench.py',
         files=["../include/workloads/install_jax.sh", "../include/workloads/jax_bench.py"],
         timeout="20m",
+        confirm=True,
         metrics={
             "matmul_gflops": {"better": "higher", "unit": "GFLOP/s"},
             "allreduce_ms": {"better": "lower", "unit": "ms"},

@@ -17,6 +17,6 @@ dag = TpuSuite(
     description=__doc__,
     schedule="0 10 * * *",
     max_tpus=3,
-    defaults={"tpu": {"zones": "us-east5-b", "tier": "spot"}},
+    defaults={"tpu": {"zones": "us-east5-b", "tier": "spot"}, "confirm": True, "bisect": True},
     tests=[{"name": "serve", "vllm": SERVE, "matrix": [SMALL, LLAMA | GATED, LARGE | TPU7X]}],
 )

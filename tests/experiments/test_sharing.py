@@ -58,7 +58,7 @@ def test_after_a_preemption_finished_tests_do_not_run_again(lab):
 
 def test_a_setup_is_repeated_where_another_may_have_undone_it(lab):
     setup = 'echo "install $VERSION" >> "$SHARED/order"; echo $VERSION > ~/version; sleep 1000 &'
-    job = 'test "$(cat ~/version)" = "$VERSION"; test "$(pgrep -cx sleep)" = 1; echo $CASE >> "$SHARED/order"'
+    job = 'test "$(cat ~/version) $(pgrep -cx sleep)" = "$VERSION 1"; echo $CASE >> "$SHARED/order"'
     rows = [{"env.VERSION": version, "env.CASE": n} for n, version in enumerate("1121")]
     lab.write([{"name": "t", "setup": setup, "run": job, "matrix": rows}], share_tpu=True)
     assert lab.call("run").returncode == 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +20,7 @@ _UPLOAD_OPTIONS = ("--no-ignore-symlinks", r"--exclude=(.*/)?(blobs|\.locks)/.*"
 
 def folders(config: Config) -> dict[str, Path]:
     return {
-        kind: FOLDER / f"{kind}-cache" if _in_bucket(location) else Path(location).expanduser()
+        kind: _local_copy(kind, location) if _in_bucket(location) else Path(location).expanduser()
         for kind, location in config.caches.items()
     }
 
@@ -40,6 +42,8 @@ def fetch(config: Config) -> None:
                 "Mount its disk, or create it, in `host_setup`."
             ) from None
         if _in_bucket(config.caches[kind]):
+            for other in set(folder.parent.glob(f"{kind}-cache-*")) - {folder}:
+                shutil.rmtree(other, ignore_errors=True)  # An earlier test's, on a shared TPU.
             _copy(config.caches[kind], str(folder))
 
 
@@ -47,6 +51,11 @@ def save(config: Config) -> None:
     for kind, folder in folders(config).items():
         if _in_bucket(config.caches[kind]):
             _copy(str(folder), config.caches[kind], *_UPLOAD_OPTIONS)
+
+
+def _local_copy(kind: str, bucket: str) -> Path:
+    """Beside the working folders, so that all trials on the TPU use the one copy."""
+    return FOLDER.parents[1] / f"{kind}-cache-{hashlib.sha256(bucket.encode()).hexdigest()[:12]}"
 
 
 def _in_bucket(location: str) -> bool:
