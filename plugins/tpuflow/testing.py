@@ -53,10 +53,11 @@ class EmulatedRun(DagRun):
         self.control.preempt(wait_until(busy_tpu, f"{during!r} to run", timeout, 0.2), shape)
 
     def result(self, test: str) -> dict[str, Any]:
-        """A `TpuTest`'s result, in the form that `tpuflow run --json` prints."""
-        spelt = f"{test}.report".replace(".", "_")  # The id of a group has `_` for a name's dots.
+        """A test's result, in the form that `tpuflow run --json` prints."""
+        # The id of a group has `_` for a name's dots. On a shared TPU, `test` has the result.
+        spelt = {f"{test}.{task}".replace(".", "_") for task in ("report", "test")}
         for task_id in self.states():
-            if task_id.replace(".", "_") == spelt and (found := self.xcom(task_id, "result")):
+            if task_id.replace(".", "_") in spelt and (found := self.xcom(task_id, "result")):
                 return dict(found)
         raise TpuflowError(f"{test}.report has no result: {self.states()}")
 

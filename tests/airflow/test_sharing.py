@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.airflow import PATIENCE, in_airflow
 from tpuflow.demo.client import wait_until
+from tpuflow.testing import EmulatedRun
 
 pytestmark = [in_airflow, pytest.mark.timeout(900)]
 WHOLE, CHOSEN, MARKED = "2026-03-01", "2026-03-02", "2026-03-03"
@@ -34,7 +35,8 @@ def test_marking_the_run_failed_frees_the_tpu_and_keeps_what_had_passed(runs, de
     run.mark("failed")
     wait_until(lambda: run.xcom("v1_2.test", "result"), "the results", PATIENCE, 1)
     assert run.wait(PATIENCE) == "failed"
-    outcomes = [run.xcom(f"{name}.test", "result")["outcome"] for name in ("mendable", "v1_2")]
+    emulated = EmulatedRun(run.client, run.dag_id, run.run_id, deployment.control)
+    outcomes = [emulated.result(name)["outcome"] for name in ("mendable", "v1.2")]
     assert outcomes == ["passed", "cancelled"]
     assert not deployment.held_by(run)
 
