@@ -5,11 +5,21 @@ from typing import Annotated
 import typer
 
 
-def demo() -> None:
+def demo(
+    bisect: Annotated[
+        bool,
+        typer.Option("--bisect", help="Instead, watch a nightly find the commit that slowed it."),
+    ] = False,
+) -> None:
     """Run a JAX benchmark on an emulated TPU, preempt it mid-run, and watch it recover."""
-    from tpuflow.demo.jax_benchmark import run_demo
+    if bisect:
+        from tpuflow.demo.bisection.run import run_bisect_demo
 
-    run_demo()
+        run_bisect_demo()
+    else:
+        from tpuflow.demo.jax_benchmark import run_demo
+
+        run_demo()
 
 
 def up(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -96,6 +97,16 @@ class AirflowClient:
         body = {"logical_date": None, "conf": conf or {}, **fields}
         created = self.call("POST", f"/dags/{dag_id}/dagRuns", json=body)
         return DagRun(self, dag_id, created["dag_run_id"])
+
+    def backfill(self, dag_id: str, first: datetime, last: datetime) -> None:
+        self.wait_for_dag(dag_id)
+        body = {"dag_id": dag_id, "from_date": first.isoformat(), "to_date": last.isoformat()}
+        self.call("POST", "/backfills", json=body)
+
+    def runs(self, dag_id: str, *states: str) -> list["DagRun"]:
+        """The first page of a DAG's runs in these states, or in any."""
+        found = self.call("GET", f"/dags/{dag_id}/dagRuns", params={"state": states})
+        return [DagRun(self, dag_id, run["dag_run_id"]) for run in found["dag_runs"]]
 
 
 @dataclass(frozen=True)

@@ -34,19 +34,24 @@ class RunLog:
 
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._printed: dict[str, int] = {}
+        self._printed: dict[tuple[DagRun, str], int] = {}
 
     def log(self, text: str, colour: str | None = None) -> None:
         typer.secho(f"{time.monotonic() - self._began:5.0f}s  {text}", fg=colour)
 
-    def print_new_events(self, run: DagRun, test: str) -> None:
-        journal, printed = run.journal(f"{test}.plan"), self._printed.get(test, 0)
-        for event in journal.events[printed:]:
-            if event.message and not isinstance(event, j.Ended):
-                self.log(event.message, "yellow" if isinstance(event, j.Abandoned) else None)
-        self._printed[test] = max(printed, len(journal.events))
+    def describe(self, event: j.Event) -> str:
+        """Empty for an event that is left out."""
+        return "" if isinstance(event, j.Ended) else event.message
 
-    def follow(self, run: DagRun, test: str, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def print_new_events(self, run: DagRun, plan: str) -> None:
+        """`plan` is the id of the lease's plan task."""
+        journal, printed = run.journal(plan), self._printed.get((run, plan), 0)
+        for event in journal.events[printed:]:
+            if text := self.describe(event):
+                self.log(text, "yellow" if isinstance(event, j.Abandoned) else None)
+        self._printed[run, plan] = max(printed, len(journal.events))
+
+    def follow(self, run: DagRun, plan: str, meanwhile: Callable[[], None] = lambda: None) -> None:
         turns = count()
 
         def is_over() -> bool:
@@ -54,7 +59,7 @@ class RunLog:
             if next(turns) % 4:  # Airflow's answers take CPU time from the run itself.
                 return False
             over = run.is_over()
-            self.print_new_events(run, test)
+            self.print_new_events(run, plan)
             return over
 
         wait_until(is_over, "the run to end", RUN_TIMEOUT, pause=0.3)
@@ -132,16 +137,15 @@ def _trigger_and_follow(
     tpus = EmulatedTpus(control, run)
 
     def announce(text: str) -> None:
-        run_log.print_new_events(
-            run, TEST
-        )  # The journal has the job's start before any worker runs it.
+        # The journal has the job's start before any worker runs it.
+        run_log.print_new_events(run, f"{TEST}.plan")
         run_log.log(text, "red")
 
     def meanwhile() -> None:
         check_airflow()
         tpus.preempt_once(announce)
 
-    run_log.follow(run, TEST, meanwhile)
+    run_log.follow(run, f"{TEST}.plan", meanwhile)
     show_result(run.xcom(f"{TEST}.report", "result"), run.states())
     tpus.check_none_left()
 

@@ -1,5 +1,6 @@
 """Where the shipped DAGs, suites and Terraform are."""
 
+import shutil
 from pathlib import Path
 
 
@@ -8,3 +9,11 @@ def shipped_project() -> Path:
     package = Path(__file__).parents[1]
     bundled = package / "project"
     return bundled if bundled.is_dir() else package.parents[1]
+
+
+def copy_dags(folder: Path, *names: str) -> Path:
+    """Make a DAG folder of only these shipped files, which Airflow reads sooner than all."""
+    folder.mkdir(parents=True)
+    for name in names:
+        shutil.copyfile(shipped_project() / "dags" / name, folder / name)
+    return folder

@@ -87,7 +87,7 @@ def _trigger_and_follow(run_log: RunLog, client: AirflowClient, control: Control
     client.set_paused("vllm_nightly", False)
     run = client.trigger("vllm_nightly", {"tests": [TEST], "model": MODEL})
     run_log.log("triggered the DAG vllm_nightly")
-    run_log.follow(run, TEST)
+    run_log.follow(run, f"{TEST}.plan")
     client.set_paused("vllm_nightly", True)  # Without the overlay, it needs a real TPU.
     result = run.xcom(f"{TEST}.report", "result")
     if run.state() != "success":

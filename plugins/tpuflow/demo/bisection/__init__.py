@@ -1,0 +1,1 @@
+"""`tpuflow demo --bisect`: a nightly finds that it is slower, and names the commit."""
