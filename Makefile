@@ -6,10 +6,13 @@ export TPUFLOW_HOME ?= $(CURDIR)/.tpuflow
 # Without cached bytecode, every Airflow task would take seconds longer to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-vllm up fast fast-tests test pytest chaos soak bench lint lock
+.PHONY: demo demo-bisect demo-vllm up fast fast-tests test pytest chaos soak bench lint lock
 
 demo: $(INSTALLED)
 	@$(BIN)/tpuflow demo
+
+demo-bisect: $(INSTALLED)
+	@$(BIN)/tpuflow demo --bisect
 
 demo-vllm: $(INSTALLED) .venv-vllm/installed
 	@$(BIN)/python -m tpuflow.demo.vllm_benchmark .venv-vllm
@@ -39,6 +42,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.parsing
 	$(BIN)/python -m benchmarks.leases
 	$(BIN)/python -m benchmarks.scheduler
+	$(BIN)/python -m benchmarks.strategies
+	$(BIN)/python -m benchmarks.sharing
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
