@@ -13,6 +13,7 @@ from tpuflow.core.journal import Began, Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import Outcome
+from tpuflow.core.progress import Progress
 from tpuflow.engine.access import Login
 from tpuflow.engine.lease import JournalNotSaved, Lease
 from tpuflow.engine.services import Services
@@ -80,6 +81,8 @@ async def _sleep(seconds):
 
 
 class Controller:
+    workers_class, outputs_class = SimulatedWorkerGroup, Outputs
+
     def __init__(self, history):
         self.history, self.clock, self.referee = history, history.clock, history.referee
         self.slots = Slots(self.clock)
@@ -89,10 +92,10 @@ class Controller:
             guard("cloud", history.cloud.connect()),
             write_log=self._log,
             worker_group=lambda *args, **more: guard(
-                "workers", SimulatedWorkerGroup(history, *args, **more)
+                "workers", self.workers_class(history, *args, **more)
             ),
             slots=lambda settings: guard("slots", self.slots),
-            outputs=lambda *_: guard("outputs", Outputs(self.referee)),
+            outputs=lambda *_: guard("outputs", self.outputs_class(self.referee)),
             now=self.clock.now,
             sleep=_sleep,
         )
@@ -104,6 +107,10 @@ class Controller:
         self.pause_at, self.pausing = NEVER, False
         self.steps_until_death = None
         self.downtime = 0
+
+    @property
+    def progress(self):
+        return Progress(self.journal, self.plan)
 
     def new_process(self):
         """Services that share no listing with the last process, and no fault of its own."""

@@ -15,7 +15,6 @@ from tpuflow.core.durations import DAY, HOUR
 from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import LeaseLabels
-from tpuflow.core.progress import Progress
 from tpuflow.remote import without_key
 from tpuflow.tools.runner.run import _release_in_haste
 from tpuflow.tools.sweeper.tpus import Sweeper
@@ -89,7 +88,7 @@ class History:
             self.run(HOUR)
             self.referee.check_swept()
         self.raise_failure()
-        return Progress(self.controller.journal)
+        return self.controller.progress
 
     @property
     def tpu(self):

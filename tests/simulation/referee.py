@@ -8,7 +8,6 @@ from tpuflow.core import journal as j
 from tpuflow.core.durations import MINUTE
 from tpuflow.core.names import LeaseLabels
 from tpuflow.core.outcomes import FaultKind, Outcome
-from tpuflow.core.progress import Progress
 
 PROMISES = (
     "no leak",
@@ -17,6 +16,9 @@ PROMISES = (
     "one live TPU",
     "every run ends",
     "right outcome",
+    "tests take turns",
+    "right finding",
+    "within budget",
 )
 THEIR_KEY = "them:ssh-ed25519 AAAAtheirs them"
 MOST_READS = 20_000
@@ -61,6 +63,12 @@ class Referee:
     def patience(self):
         return self.controller.plan.budgets.unreachable
 
+    @property
+    def faults_were_mild(self):
+        allowed = self.controller.plan.budgets.preemptions
+        can_recover = allowed is None or self.losses <= allowed
+        return can_recover and not self.cancelled and self.delay < TOLERATED_DELAY
+
     def is_ours(self, thing):
         return thing in self.adopted or (thing not in self.theirs and _has_our_labels(thing))
 
@@ -79,7 +87,7 @@ class Referee:
     def note_failed_read(self, name, fault):
         """The first read of a borrowed TPU is its request, which like a create may be refused."""
         if name == BORROWED and fault.kind is FaultKind.DENIED:
-            hold = Progress(self.controller.journal).hold
+            hold = self.controller.progress.hold
             if hold and not hold.ready:
                 self.delay = math.inf
 
@@ -177,7 +185,7 @@ class Referee:
         return not stalled and all(view.succeeded or view.state == "running" for view in views)
 
     def run_ended(self):
-        progress = Progress(self.controller.journal)
+        progress = self.controller.progress
         self.check(progress.ended and progress.closed, "every run ends", "it has no outcome")
         self.released_at = self.now()
         self._check_verdict(progress)
@@ -195,17 +203,14 @@ class Referee:
         if outcome is Outcome.FAILED:
             guilty = any(p.own_fault for e in mine for p in e.processes.values())
             self.check(guilty, "right outcome", "the job was blamed for the TPU's failure")
-        if self.cancelled or self.delay >= TOLERATED_DELAY:
-            return
-        allowed = self.controller.plan.budgets.preemptions
-        if allowed is None or self.losses <= allowed:
+        if self.faults_were_mild:
             expected = EXPECTED[self.history.scenario.fate]
             self.check(outcome is expected, "right outcome", f"{outcome}, not {expected}")
             self.check(progress.preemptions <= self.losses, "right outcome", "a loss was made up")
 
     def check_release(self):
         """After the teardown, and after any late create has landed."""
-        progress, plan = Progress(self.controller.journal), self.controller.plan
+        progress, plan = self.controller.progress, self.controller.plan
         if isinstance(progress.closed, j.Leaked):
             named = plan.name in progress.closed.message or BORROWED in progress.closed.message
             self.check(named, "no leak", "the report of a leak names no TPU")

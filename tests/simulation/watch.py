@@ -15,7 +15,6 @@ from tpuflow.core.journal import Began, Journal, Leaked
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan, Watch
-from tpuflow.core.progress import Progress
 from tpuflow.tools.babysitter.options import WatchOptions
 from tpuflow.tools.babysitter.start import _adoption, _budgets
 
@@ -75,17 +74,13 @@ class WatchReferee(Referee):
 
     def deleting(self, tpu):
         super().deleting(tpu)
-        is_asked_for = self.controller.plan.watch.release and self._progress.ended
+        is_asked_for = self.controller.plan.watch.release and self.controller.progress.ended
         is_in_trouble = tpu.condemned or not tpu.is_live or self.delay >= self.patience
         holds = is_asked_for or (is_in_trouble and not tpu.is_stopped)
         self.check(holds, "no healthy job destroyed", f"deleted {tpu}, which was not lost")
 
-    @property
-    def _progress(self):
-        return Progress(self.controller.journal)
-
     def check_release(self):
-        progress = self._progress
+        progress = self.controller.progress
         if isinstance(progress.closed, Leaked):
             super().check_release()
             return
@@ -106,4 +101,4 @@ class WatchHistory(History):
         self.run(LATE_SECONDS + 1)
         self.referee.check_release()
         self.raise_failure()
-        return Progress(self.controller.journal)
+        return self.controller.progress

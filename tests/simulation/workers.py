@@ -43,7 +43,7 @@ class Process:
         )
 
 
-@dataclass
+@dataclass(eq=False)
 class Execution:
     """What really happened to one attempt at one step."""
 
@@ -91,8 +91,8 @@ class Machine:
         self.booted_at, self.locked_by_generation, self.rival_until = now + seconds, None, 0
 
 
-def _process(fate, step, is_last, now):
-    ends_at = now + SECONDS[step.kind]
+def process_with(fate, step, is_last, now, seconds):
+    ends_at = now + seconds
     if step.kind == "setup":
         return Process(ends_at, 1, True) if fate == "bad_setup" and is_last else Process(ends_at)
     if fate in ("crashes", "vanishes"):
@@ -174,12 +174,16 @@ class SimulatedWorkerGroup:
             execution = self.referee.launching(self.tpu, self.generation, run, step)
             for machine in machines[:1] if trap == "partial" else machines:
                 if key not in machine.runs:
-                    is_last = machine is self.tpu.machines[-1]
-                    process = _process(self.history.scenario.fate, step, is_last, now)
+                    process = self._start(machine, execution)
                     process.end(now + (kill_after or math.inf), 143)
                     machine.runs[key] = execution.processes[machine.index] = process
         if trap:
             raise TryAgain("the connection was cut")
+
+    def _start(self, machine, execution):
+        fate, step = self.history.scenario.fate, execution.step
+        is_last = machine is self.tpu.machines[-1]
+        return process_with(fate, step, is_last, self.now(), SECONDS[step.kind])
 
     async def stop(self, run, step):
         with self.history.controller.call():
