@@ -1,6 +1,8 @@
 import pytest
 
+from tests.simulation.experiment import ExperimentHistory
 from tests.simulation.history import History
+from tests.simulation.plans import ExperimentScenario
 from tests.simulation.scenario import Scenario
 from tpuflow.core.durations import MINUTE
 
@@ -12,6 +14,20 @@ def begun():
 
     def begin(kind=History, **scenario):
         made.append(history := kind(Scenario(**scenario)))
+        return history
+
+    yield begin
+    for history in made:
+        history.clock.shut_down()
+
+
+@pytest.fixture
+def experiment():
+    """Return a function that begins a history with several trials."""
+    made = []
+
+    def begin(case, **scenario):
+        made.append(history := ExperimentHistory(ExperimentScenario(case=case, **scenario)))
         return history
 
     yield begin

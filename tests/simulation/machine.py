@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.simulation import edges
+from tests.simulation.cases import draw_case
 from tests.simulation.commands import SESSIONS, CommandHistory
 from tests.simulation.controller import TASKS
 from tests.simulation.errors import ERRORS
+from tests.simulation.experiment import ExperimentHistory
 from tests.simulation.history import History
+from tests.simulation.plans import ExperimentScenario
 from tests.simulation.scenario import BACKENDS, FATES, PLACES, TIERS, ZONES, Scenario
 from tests.simulation.tpus import SHAPES
 from tests.simulation.watch import WatchHistory
@@ -201,7 +204,44 @@ class CommandMachine(Machine):
         self.tally.update(["histories", *(f"{c}: {'ok' if ok else 'failed'}" for c, ok in results)])
 
 
-MACHINES = {"tests": Machine, "watches": WatchMachine, "commands": CommandMachine}
+class ExperimentMachine(Machine):
+    """A lease with several trials. It lasts longer, so faults are further apart."""
+
+    #: None draws one for each history.
+    case = None
+    moments = tuple(
+        product(
+            (0, 1, 2, 4, 7, 11, 16, *EVENTS, *("trial_started", "step_ended") * 4),
+            (0, 0, 0, 15, 150, 10 * MINUTE, 25 * MINUTE),
+        )
+    )
+
+    def _history(self, dice):
+        case = self.case or draw_case(dice)
+        is_a_tpu_test = case.strategy == "in_turn" and len(case.jobs) == 1
+        scenario = ExperimentScenario(
+            places=dice.choice(list(PLACES)),
+            workers=dice.choice((1, 2, 2, 4)),
+            style=dice.choice(("task_group" if is_a_tpu_test else "one_task", "one_process")),
+            extra=dice.choice((None, "limit", "startup_script", "keep_on_failure")),
+            tier=dice.choice(TIERS),
+            case=case,
+        )
+        return ExperimentHistory(scenario)
+
+    def _count(self, progress):
+        self.tally.update(self.faults)
+        self.tally.update(["histories", *self.history.referee.conclusions])
+        self.tally["trials"] += len(progress.results)
+        self.tally["losses among trials"] += progress.preemptions
+
+
+MACHINES = {
+    "tests": Machine,
+    "watches": WatchMachine,
+    "commands": CommandMachine,
+    "experiments": ExperimentMachine,
+}
 
 
 def explore(histories, faults, seed_value, shrink=True, machine=Machine):
