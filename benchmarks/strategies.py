@@ -68,10 +68,13 @@ CASES = (
 )
 
 
-def run_lease(experiment: Experiment, measure: Callable[[Build], float]) -> list[TrialResult]:
+def run_lease(
+    experiment: Experiment, run: Callable[[float], float], speeds: list[float]
+) -> list[TrialResult]:
     trials: list[TrialResult] = []
     while choice := next_trial(experiment, trials, tpu=1):
-        speed = Measurement(name="speed", value=measure(choice.build), better="higher")
+        value = run(speeds[BUILDS.index(choice.build)])
+        speed = Measurement(name="speed", value=value, better="higher")
         trials.append(TrialResult(choice.test, choice.build, 1, Outcome.PASSED, (speed,)))
     return trials
 
@@ -82,28 +85,25 @@ class Night(NamedTuple):
     extra_runs: int
 
 
-def nights(noise: Noise, speeds: list[float], seed: str) -> Iterator[Night]:
-    """`confirm` is on from the first night after the history."""
+def nights(
+    noise: Noise, speeds: list[float], seed: str, *, by_build: bool = True
+) -> Iterator[Night]:
+    """`confirm` is on after the history. Unless `by_build`, a night's speed is every build's."""
     source, detector = random.Random(seed), Detector(RULE)
-    for night, _ in enumerate(speeds):
+    values: list[float] = []
+    for night, speed in enumerate(speeds):
         run, test = noise.new_tpu(source), TEST.model_copy(update={"build": BUILDS[night]})
         if night >= HISTORY and (outlook := detector.outlook()):
-            level, deviation, alarm, last_good = outlook
-            baseline = Baseline(
-                label="speed",
-                accelerator="",
-                better="higher",
-                level=level,
-                noise=deviation,
-                alarm=alarm,
+            known: dict[str, object] = {"label": "speed", "accelerator": "", "better": "higher"}
+            known |= outlook._asdict() | {"base_value": values[outlook.last_good]}
+            plan = Confirm(
+                baselines=(Baseline.model_validate(known),), base=BUILDS[outlook.last_good]
             )
-            plan = Confirm(baselines=(baseline,), base=BUILDS[last_good])
             test = test.model_copy(update={"confirm": plan})
-        trials = run_lease(
-            Experiment(tests=(test,)),
-            lambda build, run=run: run(speeds[BUILDS.index(build)]),  # type: ignore[misc]
-        )
+        true = speeds if by_build else [speed] * len(speeds)
+        trials = run_lease(Experiment(tests=(test,)), run, true)
         value, found = trials[0].measurements[0].value, confirm.conclude(test, trials)
+        values.append(value)
         verdict = detector.judge(value, found.finding if found else None).verdict
         yield Night(value, verdict == "regressed", len(trials) - 1)
 
@@ -112,7 +112,13 @@ def row(case: str, cells: list[str], value: float, target: float | None, at_leas
     show = "{:.1%}" if value <= 1 else "{:.1f}"
     met = target is None or (value >= target if at_least else value <= target)
     goal = "-" if target is None else f"at {'least' if at_least else 'most'} {show.format(target)}"
-    cells = [case, *cells, show.format(value), goal, "met" if met else "MISSED"]
+    cells = [
+        case,
+        *cells,
+        show.format(value),
+        goal,
+        "" if target is None else "met" if met else "MISSED",
+    ]
     print(f"| {' | '.join(cells)} |", flush=True)
     return met
 
@@ -134,12 +140,23 @@ def alarms(case: Case, speeds: list[float], count: int, with_otava: bool) -> Ite
     yield row(f"Flat at {case.noise}: extra runs", ["-", "-"], extra, case.extra_runs, False)
 
 
-def one_run_a_step(measure: Callable[[int], float]) -> int:
+def lasting_slowness(step: float, noise: Noise, watched: int, count: int) -> None:
+    """Every build slows down at once. It is excused for two nights, and must not be absorbed."""
+    speeds = [1.0] * HISTORY + [1 + step] * watched
+    seeds = (f"environment/{step}/{noise}/{number}" for number in range(count))
+    series = [list(nights(noise, speeds, seed, by_build=False)) for seed in seeds]
+    alone = share([first_alarm([night.value for night in each]) for each in series], watched)
+    ours = fmean(any(night.regressed for night in each[HISTORY:]) for each in series)
+    case = f"{step:+.0%} for every build at {noise}: alerts within {watched} nights"
+    row(case, ["-", f"{alone:.1%}"], ours, None, True)
+
+
+def one_run_a_step(run: Callable[[float], float], speeds: list[float]) -> int:
     """The baseline is told both true levels, and takes each run for the nearer."""
     good, bad = 0, len(BUILDS) - 1
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (middle, bad) if measure(middle) > 95 else (good, middle)
+        good, bad = (middle, bad) if run(speeds[middle]) > 95 else (good, middle)
     return bad
 
 
@@ -152,17 +169,14 @@ def bisections(noise: Noise, count: int) -> Iterator[bool]:
         detector.recall(noise.new_tpu(source)(1) for _ in range(HISTORY))
         known, run = {"speed": detector.relative_noise or 0}, noise.new_tpu(source)
 
-        def measure(position: int, run: Callable[[float], float] = run, at: int = culprit) -> float:
-            return run(0.9 if position >= at else 1)
-
+        speeds = [0.9 if position >= culprit else 1 for position in range(len(BUILDS))]
         plan = Bisect(builds=BUILDS, noise=known)
-        experiment = Experiment(strategy=plan, tests=(TEST,))
-        trials = run_lease(experiment, lambda build, measure=measure: measure(BUILDS.index(build)))  # type: ignore[misc]
+        trials = run_lease(Experiment(strategy=plan, tests=(TEST,)), run, speeds)
         named = bisect.conclude(plan, TEST, trials).build
         right.append(named == BUILDS[culprit])
         wrong.append(named not in (None, BUILDS[culprit]))
         runs.append(len(trials))
-        plain.append(one_run_a_step(measure) == culprit)
+        plain.append(one_run_a_step(run, speeds) == culprit)
     case, baseline = f"Bisecting -10% at {noise}", fmean(plain)
     yield row(f"{case}: right", ["-", f"{baseline:.1%}"], fmean(right), 0.97, True)
     yield row(f"{case}: wrong", ["-", f"{1 - baseline:.1%}"], fmean(wrong), 0.01, False)
@@ -180,6 +194,8 @@ def main() -> int:
     for case in CASES:
         met += alarms(case, [1.0] * HISTORY + [1 + case.step], count, with_otava)
         met += alarms(case, [1.0] * (HISTORY + FLAT_NIGHTS), count, with_otava)
+    for step, watched in ((-0.10, 7), (-0.05, FLAT_NIGHTS)):
+        lasting_slowness(step, Noise(0.03, 0.5), watched, count)
     met += bisections(Noise(0.03), count)
     return 0 if all(met) else 1
 

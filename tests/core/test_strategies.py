@@ -14,6 +14,7 @@ from tpuflow.core.trials import TrialResult
 
 BUILDS = [Build(commit=Commit(hash=f"{n:02}" * 20)) for n in range(33)]
 OLD, NEW = BUILDS[:2]
+CREEP = {"allowed": 0.1, "alarm": 10, "base_value": 92}
 
 
 def planned(build=NEW, rule=None, **fields):
@@ -83,11 +84,14 @@ def test_students_t_is_never_below_the_tables(freedom, exact):
         (lambda at, n: 80, {"accelerator": "v4-8"}, None),
         (lambda at, n: 100 if n else 80, {"rule": {"min": 90}}, None),
         (lambda at, n: 100 - 7 * at if n else 85, {"allowed": 0.1, "alarm": 10}, ("noise", 2)),
+        (lambda at, n: (125 - 25 * at) if n else 80, {}, ("build", 4)),
+        (lambda at, n: 92 - 4 * at, CREEP, ("undecided", 12)),
     ],
     ids=[
         "usual", "faster", "lower is better", "slow build on a slow TPU", "two flukes", "slow TPU",
         "same build", "no earlier build", "cleared by repeats", "repeats could change nothing",
         "old build is broken", "repeat fails", "other hardware", "past a bound", "within percent",
+        "repeats are warm", "creep past percent",
     ],
 )  # fmt: skip
 def test_a_night_gets_the_finding_it_deserves(measure, options, expected):
@@ -123,6 +127,22 @@ def test_equal_builds_are_seldom_called_different():
 )
 def test_a_head_is_judged_by_its_metrics_rule(head, options, verdict):
     assert compared(lambda at, n: head if at else 100, **options).verdict == verdict
+
+
+def test_a_head_that_stops_reporting_a_series_is_not_the_same():
+    def run(side, *batches):
+        found = (
+            Measurement(name="m", value=1, better="higher", dimensions={"b": b}) for b in batches
+        )
+        return TrialResult(side, NEW, 1, Outcome.PASSED, tuple(found))
+
+    found = compare.conclude(Compare(), [planned()] * 2, [run(0, *"123"), run(1, *"12")] * 3)
+    assert (found.verdict, found.message) == ("inconclusive", "The head does not report m[b=3].")
+
+
+def test_a_change_from_zero_is_a_plain_difference():
+    [change] = compared(lambda at, n: -20 * at).metrics.values()
+    assert (change.verdict, change.describe(change.change)) == ("regressed", "-20")
 
 
 def test_a_faster_tpu_in_mid_pair_is_not_taken_for_a_faster_build():

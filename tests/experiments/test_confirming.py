@@ -1,5 +1,8 @@
 """`source` and `confirm`, from a terminal."""
 
+import subprocess
+import sys
+
 from tests.experiments.conftest import BENCH, days_ago, finish
 from tpuflow.demo.client import wait_until
 
@@ -35,6 +38,11 @@ def test_a_confirmed_regression_is_not_paid_for_again(lab):
     assert (later["outcome"], later["confirmation"]) == ("regressed", None)
     assert len(lab.lines("runs")) == before + 1
     assert later["bisection"]["culprit"] == slow
+
+    accept = [sys.executable, "-m", "tpuflow", "results", "accept", "bench", "--note", "Fine."]
+    subprocess.run(accept, check=True, capture_output=True)
+    again = lab.night()
+    assert (again["outcome"], again["confirmation"]) == ("passed", None)
 
 
 def test_a_fluke_passes_and_a_usual_night_costs_one_run(lab):

@@ -48,6 +48,19 @@ def test_an_interrupted_bisection_gives_its_tpu_back_and_names_nobody(lab):
     assert (done.returncode, done.json["culprit"], done.json["candidates"]) == (1, None, [])
 
 
+def test_an_edit_of_the_files_in_mid_search_is_not_blamed_on_a_build(lab):
+    (script := lab.folder / "bench.sh").write_text(BENCH)
+    waits = 'until [ -e "$SHARED/edited" ]; do sleep 0.1; done'
+    lab.write_bench(run=f"bash bench.sh; {waits}", files=["bench.sh"])
+    process = lab.start("compare", "--base", "main", "--json")
+    wait_until(lambda: lab.lines("runs"), "the first run", 120, 0.05)
+    script.write_text(f"FACTOR=2\n{BENCH}")
+    (lab.shared / "edited").touch()
+    found = finish(process).json
+    assert found["verdict"] == "inconclusive"
+    assert "bench.sh has changed since" in found["message"]
+
+
 def test_builds_that_do_not_run_are_skipped_and_leave_a_range(lab):
     lab.write_bench(setup="test -e src/speed")
     lab.commit("Fine", 100)

@@ -55,3 +55,24 @@ def test_only_three_slow_nights_in_a_row_alert():
 def test_an_alarm_that_no_runs_have_looked_into_is_confirmed_the_next_night():
     assert after((80,))[0].outlook().last_good == TONIGHT - 1
     assert after((80, UNDECIDED))[0].outlook() is None
+
+
+def test_a_fluke_on_three_nights_in_a_row_is_no_fluke():
+    assert after(*[(80, NOISE)] * 3)[1] == ["ok", "ok", "regressed"]
+
+
+def test_a_small_lasting_drop_alerts_though_it_is_not_suspect_every_night():
+    slow = (97.2, ENVIRONMENT)
+    assert after(slow, (98.1,), (96.8, ENVIRONMENT))[1] == ["unjudged", "ok", "regressed"]
+
+
+def test_a_night_past_a_bound_is_not_the_last_good_one():
+    detector = Detector(Metric(better="higher", min=60))
+    detector.recall([*STEADY, 50])
+    assert detector.outlook().last_good == len(STEADY) - 1
+
+
+def test_a_finding_is_void_once_its_level_has_been_accepted():
+    detector = after()[0]
+    detector.accept(80)
+    assert detector.judge(80, BUILD).verdict == "ok"

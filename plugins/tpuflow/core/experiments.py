@@ -42,6 +42,8 @@ class Baseline(Stored):
     alarm: float
     #: The metric's `percent`, as a fraction.
     allowed: float | None = None
+    #: What the last good build gave on its own night.
+    base_value: float | None = None
 
 
 class Confirm(Stored):

@@ -36,6 +36,10 @@ class Change(Stored):
     unit: str | None = None
     better: Better | None = None
 
+    def describe(self, change: float) -> str:
+        """A base of zero has no fractions, so its changes are plain differences."""
+        return f"{change:+.1%}" if self.base else f"{change:+.5g}"
+
 
 class Sample(Stored):
     """One run, for a plot of the runs by build."""

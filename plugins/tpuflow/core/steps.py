@@ -32,6 +32,8 @@ class Upload(Stored):
     #: `source` is a git repository, and what is sent is this commit of it, as one pack file.
     #: It is empty until the step is given its build.
     commit: str | None = None
+    #: Of its content when it was planned, where runs are compared and it must not change.
+    digest: str | None = None
 
 
 class Report(Model):

@@ -9,6 +9,7 @@ import pendulum
 from airflow.sdk import DAG, Context, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from tpuflow.core.durations import DAY
 from tpuflow.core.errors import BadInput
 from tpuflow.core.journal import Journal
 from tpuflow.core.plan import Limit, Plan
@@ -18,14 +19,14 @@ from tpuflow.provider.base import bad_input_is_final
 from tpuflow.provider.digest import Notifier, send_digest, with_mail
 from tpuflow.provider.finding_tests import find_test
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.images import build_resolver
+from tpuflow.provider.images import POLLS_BETWEEN_LOOKS, build_resolver, seconds_waited
 from tpuflow.provider.lease_plan import LeasePlanOperator
 from tpuflow.provider.operators import TpuDeleteOperator
 from tpuflow.provider.report import TpuReportOperator, completed
 from tpuflow.provider.saved_tests import SavedTest
 from tpuflow.provider.search_forms import bisect_form, compare_form, filled_in
 from tpuflow.provider.shared import TpuTrialsSensor
-from tpuflow.provider.states import task_state
+from tpuflow.provider.states import run_is_over, task_state
 from tpuflow.provider.xcoms import TaskXComs
 from tpuflow.suites.changes import Changes
 from tpuflow.suites.overrides import with_overlay
@@ -81,9 +82,13 @@ class SearchPlanOperator(LeasePlanOperator):
         self, asked: _Asked, planner: "Planner", resolver: "BuildResolver"
     ) -> tuple[Plan, Journal]: ...
 
+    def execute_complete(self, context: Context, event: object = None) -> None:
+        self.execute(context)
+
     def execute(self, context: Context) -> None:
         with bad_input_is_final():
             asked = _Asked(self, context)
+            self._let_the_night_finish(context, asked)
             hook, zone = asked.hook, pendulum.timezone(asked.saved.timezone)
             hook.check_settings(self.executor or conf.get("core", "executor"))
             _ = hook.credentials
@@ -93,6 +98,18 @@ class SearchPlanOperator(LeasePlanOperator):
         self._start(context, hook, plan, journal)
         context["ti"].xcom_push(NOTIFY, list(asked.saved.notify))
         self._announce(plan)
+
+    def _let_the_night_finish(self, context: Context, asked: _Asked) -> None:
+        """Under `max_tpus`, a search that a night has started would hold up its other tests."""
+        from tpuflow.store.database import Store
+
+        settings, result_id = asked.hook.settings, asked.form.get("result")
+        result = result_id and asked.saved.max_tpus and Store.open(settings).runs.get(result_id)
+        if not result or seconds_waited(context) > DAY:
+            return
+        if not run_is_over(TaskXComs(result.dag, result.run, "")):
+            self.say(f"Waiting for {result.run} of {result.dag}, whose tests come first.")
+            self._pause(settings.poll_interval * POLLS_BETWEEN_LOOKS, deferrable=True)
 
     def _planner_for(self, context: Context, asked: _Asked) -> "Planner":
         limit = Limit.of_suite(asked.saved.dag, asked.saved.max_tpus)

@@ -31,7 +31,7 @@ from tpuflow.provider.release import tasks_without_result
 from tpuflow.provider.report import TpuReportOperator, completed, results_asset
 from tpuflow.provider.sensors import SENSOR_COLOR
 from tpuflow.provider.shared_plan import TpuSharedPlanOperator
-from tpuflow.provider.states import run_states
+from tpuflow.provider.states import run_states, task_state
 from tpuflow.provider.xcoms import TaskXComs, group_id_of
 from tpuflow.workloads.spec import TestSpec
 
@@ -61,6 +61,9 @@ class TpuSharedTestOperator(TpuLeaseOperator):
         self.outlets = [*self.outlets, results_asset(self.dag_id)]
 
     def execute_complete(self, context: Context, event: dict[str, Any] | None) -> None:
+        # After a clear, the earlier pass stays in XCom until the plan task really starts again.
+        if (state := task_state(TaskXComs.of(context["ti"], self.plan_task_id))) != "success":
+            raise AirflowFailException(f"The task {self.plan_task_id} is {state}.")
         result = self._record(context)
         self.say(result.summary())
         context["ti"].xcom_push("result", result.to_json())

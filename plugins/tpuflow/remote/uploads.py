@@ -1,6 +1,7 @@
 """Copies a step's files into a worker's working folder."""
 
 import asyncio
+import hashlib
 import mmap
 import secrets
 import stat
@@ -10,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tpuflow.core.errors import StepRefused
-from tpuflow.core.steps import Step
+from tpuflow.core.steps import Step, Upload
 from tpuflow.remote.agent.protocol import KB, Limits
 from tpuflow.remote.packs import pack_commit
 from tpuflow.remote.session import AgentSession
@@ -72,6 +73,8 @@ async def send(session: AgentSession, run: str, step: Step, items: Sequence[Item
 
 def _items(step: Step, limits: Limits) -> Iterator[Item]:
     for upload in step.uploads:
+        if upload.digest and upload.digest != _digest(upload):
+            raise StepRefused(f"{upload.source} has changed since the first run was planned.")
         if upload.commit is None:
             yield from _walk(Path(upload.source), _inside(upload.target), ())
         else:
@@ -80,6 +83,24 @@ def _items(step: Step, limits: Limits) -> Iterator[Item]:
     for target, text in step.texts.items():
         data = text.encode(errors="surrogateescape")
         yield Item(str(_inside(target)), 0o644, len(data), data)
+
+
+def with_digests(step: Step) -> Step:
+    """Return a step that is refused if its files are no longer as they are now."""
+    uploads = (
+        upload.model_copy(update={"digest": _digest(upload)}) if upload.commit is None else upload
+        for upload in step.uploads
+    )
+    return step.model_copy(update={"uploads": tuple(uploads)})
+
+
+def _digest(upload: Upload) -> str:
+    digest = hashlib.sha256()
+    for item in _walk(Path(upload.source), PurePosixPath(), ()):
+        if isinstance(item.source, Path) and "__pycache__" not in item.target:
+            with item.source.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _inside(target: str) -> PurePosixPath:

@@ -1,5 +1,6 @@
 """What a plan needs of the history to confirm a suspect night without asking again."""
 
+import time
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 
@@ -31,17 +32,24 @@ def plan_confirmation(
     base = build_of(good) if good else None
     return Confirm(
         pairs=pairs,
-        baselines=tuple(baseline for each in found for baseline, _ in each),
+        baselines=tuple(_with_value_of(good, baseline) for each in found for baseline, _ in each),
         base=base,
         base_night=good.night if good and base else None,
     )
+
+
+def _with_value_of(good: Result | None, baseline: Baseline) -> Baseline:
+    metrics = good.metrics if good and good.accelerator == baseline.accelerator else ()
+    value = next((metric.value for metric in metrics if metric.label == baseline.label), None)
+    return baseline.model_copy(update={"base_value": value})
 
 
 def _baselines(
     store: Store, owner: Owner, night: date, latest: Result, declared: Mapping[str, Metric]
 ) -> Iterator[tuple[Baseline, Position]]:
     """For each metric of a result that could be suspect tonight, with its last good night."""
-    tonight = latest.model_copy(update={"run": owner.run, "night": night, "overrides": {}})
+    position = {"run": owner.run, "night": night, "started_at": time.time()}
+    tonight = latest.model_copy(update=position)
     for metric, past in zip(latest.metrics, store.history.before(tonight, owner), strict=True):
         rule = rule_for(metric, declared)
         if rule.better and gates(metric, declared) and (outlook := replayed(past, rule).outlook()):

@@ -26,8 +26,8 @@ LASTING_NIGHTS = 5
 HELD_OUT = 2
 #: A settled baseline is fitted this rarely, which keeps the replay of a long history quick.
 REFIT_NIGHTS = 10
-#: A drop that is not the build's alerts once it has lasted this long.
-ENVIRONMENT_NIGHTS = 3
+#: A drop that further runs have excused alerts all the same once it has lasted this long.
+EXCUSED_NIGHTS = 3
 
 
 class Window(NamedTuple):
@@ -90,7 +90,7 @@ class Detector:
         self._bad_since: int | None = None
         self._out_since: int | None = None
         self._better_since: int | None = None
-        #: The first of the latest nights on which the last good build was slow too.
+        #: The first of the latest slow nights, all of which further runs have excused.
         self._excused_since: int | None = None
         #: What further runs have made of the open alarm.
         self._alarm_finding: Finding | None = None
@@ -120,8 +120,8 @@ class Detector:
         for _ in range(20):
             middle = (fine + bad) / 2
             fine, bad = (middle, bad) if self._alarm_for(fit, middle) is None else (fine, middle)
-        starts = (self._alarm_for(fit, bad), self._excused_since, len(self._values))
-        since = min(start for start in starts if start is not None)
+        starts = (self._alarm_for(fit, bad), self._excused_since, self._out_since)
+        since = min((start for start in starts if start is not None), default=len(self._values))
         return Outlook(self._sign * fit.level, fit.noise, bad, since - 1)
 
     def _alarm_for(self, fit: _Fit, drop: float) -> int | None:
@@ -140,9 +140,11 @@ class Detector:
         self._move_to([self._sign * level])
 
     def _take(self, value: float, finding: Finding | None) -> tuple[Verdict, int | None]:
-        if self._excused_since is not None and finding is not Finding.ENVIRONMENT:
-            self._stop_excusing(self._excused_since)
         self._values.append(self._sign * value)
+        if self._fit and finding:
+            finding = self._finding_that_holds(self._fit, finding)
+        if self._fit and self._excused_since is not None and not self._excuses(self._fit, finding):
+            self._stop_excusing(self._fit, self._excused_since)
         if within_bounds(value, self._rule):
             self._out_since = None
             if not self._fit:
@@ -159,45 +161,55 @@ class Detector:
         self._learn(self._values[-1])
         return Verdict.NO_BASELINE, None
 
+    def _finding_that_holds(self, fit: _Fit, finding: Finding) -> Finding | None:
+        """An acceptance or a backfill may have moved the level since the value was suspect."""
+        is_level = self._values[-1] >= fit.level - abs(fit.level) * WINDOWS[-1].least / 4
+        return None if is_level and self._bad_since is None else finding
+
+    def _excuses(self, fit: _Fit, finding: Finding | None) -> bool:
+        """A fluke every night is no fluke: a first run may be slow where a repeat is not."""
+        is_fluke = finding is Finding.NOISE and self._values[-1] < fit.level - fit.tolerance
+        return is_fluke or finding is Finding.ENVIRONMENT
+
     def _follow(self, fit: _Fit, finding: Finding) -> tuple[Verdict, int | None]:
-        tonight = len(self._values) - 1
-        if finding is Finding.NOISE:
-            return self._clear(fit)
+        if finding is Finding.NOISE and not self._excuses(fit, finding):
+            if self._bad_since is not None:
+                self._close_alarm(fit, self._bad_since)
+            self._better_since = None
+            self._learn(self._values[-1])
+            return Verdict.OK, None
         if finding is Finding.UNDECIDED:
             verdict, since = self._compare(fit)
             self._alarm_finding = finding if verdict is Verdict.REGRESSED else None
             return verdict, since
-        if finding is Finding.ENVIRONMENT and self._bad_since is None:
-            self._excused_since = tonight if self._excused_since is None else self._excused_since
-            if tonight - self._excused_since + 1 < ENVIRONMENT_NIGHTS:
-                return Verdict.UNJUDGED, None
-            self._bad_since, self._excused_since = self._excused_since, None
-        elif self._bad_since is None:
+        if self._bad_since is None and finding is Finding.BUILD:
             direction, since = self._change(fit)
-            self._bad_since = since if direction < 0 else tonight
-        self._alarm_finding, self._better_since = finding, None
+            self._bad_since = since if direction < 0 else len(self._values) - 1
+        elif self._bad_since is None:
+            self._bad_since = self._excuse(fit, finding)
+            if self._bad_since is None:
+                return Verdict.OK if finding is Finding.NOISE else Verdict.UNJUDGED, None
+        self._alarm_finding, self._better_since, self._excused_since = finding, None, None
         return Verdict.REGRESSED, self._bad_since
 
-    def _clear(self, fit: _Fit) -> tuple[Verdict, None]:
-        """A fluke that alone would have raised an alarm teaches nothing, and is forgotten."""
-        if self._bad_since is not None:
-            self._close_alarm(fit, self._bad_since)
-        self._better_since = None
-        if self._values[-1] >= fit.level - fit.tolerance:
-            self._learn(self._values[-1])
-        else:
-            self._values[-1] = fit.level
-        return Verdict.OK, None
+    def _excuse(self, fit: _Fit, finding: Finding) -> int | None:
+        """Return the drop's first night if it has lasted too long to be excused."""
+        count = len(self._values)
+        since = self._excused_since = (
+            count - 1 if self._excused_since is None else self._excused_since
+        )
+        if finding is Finding.ENVIRONMENT:  # A small drop is not suspect every night.
+            for window in fit.limits[1:]:
+                direction, first = self._change(fit, (window,))
+                since = min(since, first) if direction < 0 else since
+        return since if count - since >= EXCUSED_NIGHTS else None
 
-    def _stop_excusing(self, since: int) -> None:
-        """A slow TPU within the usual spread is part of the noise, though not of the level."""
-        assert self._fit
-        self._excused_since, floor = None, self._fit.level - self._fit.tolerance
-        for index in range(since, len(self._values)):
-            if self._values[index] >= floor:
-                self._noise_sample.append(self._values[index])
-            else:
-                self._values[index] = self._fit.level
+    def _stop_excusing(self, fit: _Fit, since: int) -> None:
+        """Those past the band are forgotten, unless tonight's value may be of the same drop."""
+        self._excused_since = None
+        floor = min(fit.level - fit.tolerance, self._values[-1] - fit.tolerance * 2 / 3)
+        excused = self._values[since:-1]
+        self._values[since:-1] = [value if value >= floor else fit.level for value in excused]
 
     def _compare(self, fit: _Fit) -> tuple[Verdict, int | None]:
         if self._bad_since is not None:
@@ -214,12 +226,12 @@ class Detector:
         self._learn(self._values[-1])
         return Verdict.OK, None
 
-    def _change(self, fit: _Fit) -> tuple[int, int]:
+    def _change(self, fit: _Fit, limits: Iterable[tuple[int, float]] = ()) -> tuple[int, int]:
         """Return which way the newest nights have moved (-1, 0 or 1), and the first of them."""
         count, level, tolerance = len(self._values), fit.level, fit.tolerance
         last = self._values[-1] - level
         direction = 1 if last > 0 else -1
-        for nights, limit in fit.limits:
+        for nights, limit in limits or fit.limits:
             # Tonight must take part in the change, and no single night can make one for others.
             if abs(last) <= limit / 2 or count - nights < self._start:
                 continue

@@ -139,6 +139,8 @@ def _explain(metric: MetricResult, rule: Metric) -> str:
         parts.append(f"since {metric.since}")
     if metric.finding is Finding.ENVIRONMENT:
         parts.append("with the last good build as slow, so something around it has changed")
+    if metric.finding is Finding.NOISE:
+        parts.append("on each night's first run, though not when it is repeated")
     if metric.final is not None and within_bounds(metric.value, rule):
         ending = f"but its last values have a median of {format_number(metric.final)}"
         parts += [f"{ending}, {breach}" for breach in _breaches(metric.final, rule)]

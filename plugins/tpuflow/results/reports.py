@@ -24,7 +24,7 @@ def comparison_rows(comparison: Comparison) -> tuple[tuple[str, ...], list[tuple
             one_line(f"{name} ({metric.unit})" if metric.unit else name),
             format_number(metric.base),
             format_number(metric.head),
-            f"{metric.change:+.1%}",
+            metric.describe(metric.change),
             interval(metric) or "-",
             metric.verdict,
         )
@@ -97,13 +97,13 @@ def blamed_commit(bisection: Bisection) -> Commit | None:
 def describe_change(change: Change) -> str:
     amounts = f"{format_number(change.base)} -> {format_number(change.head)} {change.unit or ''}"
     bounds = f" (99% interval {span})" if (span := interval(change)) else ""
-    return f"{amounts.rstrip()}, {change.change:+.1%}{bounds}"
+    return f"{amounts.rstrip()}, {change.describe(change.change)}{bounds}"
 
 
 def interval(change: Change) -> str | None:
     if change.low is None or change.high is None:
         return None
-    return f"{change.low:+.1%} to {change.high:+.1%}"
+    return f"{change.describe(change.low)} to {change.describe(change.high)}"
 
 
 def list_names(names: Sequence[str]) -> str:

@@ -27,6 +27,12 @@ class Job:
     setup_timeout: float | None = None
     timeout: float | None = None
 
+    @property
+    def may_regress(self) -> bool:
+        """Another tool's report brings metrics with directions of its own."""
+        has_direction = any(rule.better for rule in self.metrics.values())
+        return has_direction or any(step.reports for step in self.steps)
+
 
 def build_job(test: TestSpec, image: ResolvedImage | None) -> Job:
     """`image` is the build that `test.container` was resolved to, if the test has one."""

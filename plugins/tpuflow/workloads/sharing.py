@@ -35,6 +35,8 @@ class SharedJob:
     #: Its steps are those that follow the shared ones.
     job: Job
     setup: tuple[Step, ...] = ()
+    #: The test's variables that the shared setup runs without.
+    withheld: frozenset[str] = frozenset()
 
     @property
     def key(self) -> str | None:
@@ -52,7 +54,10 @@ def share_setups(tests: Sequence[tuple[TestSpec, Build]]) -> list[SharedJob]:
         first, build = group[0]
         common = {k: v for k, v in first.env.items() if all(t.env.get(k) == v for t, _ in group)}
         setup = _setup_with(common, first, build)
-        jobs += [SharedJob(_after_setup(test, build, common), setup) for test, _ in group]
+        jobs += [
+            SharedJob(_after_setup(test, build, common), setup, frozenset(test.env.keys() - common))
+            for test, _ in group
+        ]
     return jobs
 
 
@@ -82,16 +87,16 @@ def _after_setup(test: TestSpec, build: Build, common: dict[str, str]) -> Job:
 def _variables_of_setup(test: TestSpec) -> dict[str, str]:
     """Those that the setup may depend on. The others can differ between tests that share it."""
     text = "\n".join([*test.host_setup, *test.setup])
-    used = [path for path in test.files if _names(text, path.name)]
-    scripts = [path for path in used if _is_small_file(path)]
-    is_opaque = len(scripts) < len(used) or bool(test.source and _names(text, SOURCE_FOLDER))
-    text += "".join(f"\n{path.read_text('utf-8', 'replace')}" for path in scripts)
+    job = "\n".join(test.run)
+    # A file that nothing names may be read by the likes of `make`.
+    used = [path for path in test.files if _names(text, path.name) or not _names(job, path.name)]
+    if not all(map(_is_small_file, used)) or (test.source and _names(text, SOURCE_FOLDER)):
+        return test.env
+    text += "".join(f"\n{path.read_text('utf-8', 'replace')}" for path in used)
     return {
         name: value
         for name, value in test.env.items()
-        if _names(text, name)
-        or name.startswith(INSTALLERS_VARIABLES)
-        or (is_opaque and not _names("\n".join(test.run), name))
+        if _names(text, name) or name.startswith(INSTALLERS_VARIABLES)
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tpuflow.core.experiments import FEWEST_COMPARE_RUNS, LEAST_CHANGE, Compare, PlannedTest
 from tpuflow.core.findings import Change, Comparing, Comparison, MetricComparison
 from tpuflow.core.outcomes import Outcome
-from tpuflow.core.rules import can_regress, is_in_bounds, rule_for
+from tpuflow.core.rules import can_regress, gates, is_in_bounds, rule_for
 from tpuflow.core.strategies.pairs import Choice, Pair, Pairing, change_between, first_line
 from tpuflow.core.trials import TrialResult
 
@@ -36,6 +36,8 @@ def conclude(
     pairs = _pairing(trials).pairs
     metrics = _metrics(plan, tests, pairs)
     verdict, message = _fault(tests, trials) or _verdict(metrics, len(pairs))
+    if verdict in ("same", "improved") and (lost := _lost_metrics(tests[BASE], pairs)):
+        verdict, message = "inconclusive", f"The head does not report {', '.join(lost)}."
     return Comparison(
         verdict=verdict,
         runs=len(trials),
@@ -90,6 +92,11 @@ def _metrics(
         verdict = _judge(change, threshold) if len(whole) >= FEWEST_PAIRS else "inconclusive"
         found[key] = MetricComparison(**dict(change), verdict=verdict, threshold=threshold)
     return found
+
+
+def _lost_metrics(base: PlannedTest, pairs: Sequence[Pair]) -> list[str]:
+    lost = (item for p in pairs for item in p.base.metrics.items() if item[0] not in p.head.metrics)
+    return sorted({key for key, value in lost if gates(value, base.metrics)})
 
 
 def _judge(change: Change, threshold: float) -> Comparing:

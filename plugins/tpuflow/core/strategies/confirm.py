@@ -47,6 +47,12 @@ class Suspect:
         return shift if self.baseline.better == "lower" else -shift
 
     @property
+    def base_drop(self) -> float:
+        """Of the last good build, on its own night."""
+        value = self.baseline.base_value
+        return 0 if value is None else self.drop(self.tonight.model_copy(update={"value": value}))
+
+    @property
     def least(self) -> float:
         allowed = self.baseline.allowed
         return abs(self.baseline.level) * (allowed / 2 if allowed else LEAST_CHANGE)
@@ -92,12 +98,18 @@ class Suspect:
         doubt = CLEARING_SCORE * noise / math.sqrt(len(gaps))
         are_alike = gap <= sought - doubt * math.sqrt(2)
         if head <= self.slow:
-            return Finding.NOISE if are_alike or head <= sought - doubt else None
+            # A warm cache can bring a slow build back to the baseline, but not to the old build.
+            is_back = head <= sought - doubt and gap < sought
+            return Finding.NOISE if are_alike or is_back else None
         # Overruling the history takes more than one slow run of the old build.
         is_shared = gap < max(self.least, noise) and (len(gaps) > 1 or not self.alarms)
         if not (are_alike and is_shared):
             return None
-        return Finding.ENVIRONMENT if self.alarms or head > UNUSUAL_SCORE * noise else Finding.NOISE
+        if not (self.alarms or head > UNUSUAL_SCORE * noise):
+            return Finding.NOISE
+        # An old build that is only as slow as it always was says nothing of the environment.
+        has_slowed = median(bases) - self.base_drop >= abs(self.baseline.level) * LEAST_CHANGE / 2
+        return Finding.ENVIRONMENT if has_slowed else None
 
     def by_repeats(self, repeats: Sequence[TrialResult], most: int) -> Finding | None:
         drops = [self.drop(value) for trial in repeats if (value := self.value(trial))]

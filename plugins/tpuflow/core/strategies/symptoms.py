@@ -156,7 +156,8 @@ def reproduce(
     if any(good) or any(bad):
         return "The test passes and fails with one build, so a search would blame by chance."
     if not slowdowns:
-        return "The bad build passes, and the test has no metric with a direction to compare."
+        wanted = " or ".join(plan.metrics) or "metric with a direction"
+        return f"The bad build passes, and the good one reports no {wanted}."
     return f"The difference was not reproduced in {len(pairs)} pairs of runs."
 
 

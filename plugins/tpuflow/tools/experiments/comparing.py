@@ -52,14 +52,14 @@ def plan_comparison(
         _check_metrics(test.name, job := planner.check(request))
         tests.append(request.planned(job))
     planner.log(f"Comparing {' with '.join(map(compare.describe_side, reversed(tests)))}.")
+    if tests[0] == tests[1]:
+        planner.log("The two sides are the same, so this only measures the noise.")
     strategy = Compare(runs=runs, threshold=percent and percent / 100)
     return plan_search(planner, head, strategy, tests, budget)
 
 
 def _check_metrics(name: str, job: Job) -> None:
-    """Another tool's report brings metrics with directions of its own."""
-    has_direction = any(rule.better for rule in job.metrics.values())
-    if not (has_direction or any(step.reports for step in job.steps)):
+    if not job.may_regress:
         raise BadInput(
             f"The test {name!r} has no metric to judge. "
             "Give one `better: higher` or `better: lower` under `metrics`."

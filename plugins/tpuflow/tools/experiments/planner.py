@@ -100,6 +100,8 @@ class Planner:
             for request in requests
         ]
         setups = {each.key: each.setup for each in shared if each.key}
+        if withheld := sorted({name for each in shared for name in each.withheld}):
+            self.log(f"A shared setup runs without {', '.join(withheld)}, which it does not name.")
         further = [test for test in tests if test.confirm for _ in range(2 * test.confirm.pairs)]
         plan, journal = self.lease(
             [request.spec for request in running or requests],
@@ -133,6 +135,9 @@ class Planner:
 
         wanted = request.spec.confirm
         if not (wanted and OVERRIDES_THAT_CONFIRM.issuperset(request.overrides)):
+            return None
+        if not job.may_regress:
+            self.log(f"{request.name} has no metric with a direction, so nothing to confirm.")
             return None
         owner = self.owner.model_copy(update={"test": request.name})
         pairs = CONFIRM_PAIRS if wanted is True else wanted

@@ -9,6 +9,7 @@ from tpuflow.core.plan import Budgets, Plan
 from tpuflow.core.progress import Progress
 from tpuflow.core.strategies import next_trial
 from tpuflow.engine.planning import places_of
+from tpuflow.remote.uploads import with_digests
 from tpuflow.tools.experiments.costs import Budget, describe_most
 from tpuflow.tools.experiments.planner import BETWEEN_TRIALS, Planner
 from tpuflow.workloads.spec import TestSpec
@@ -25,13 +26,20 @@ def plan_search(
     longest = max(test.longest_trial for test in tests) + BETWEEN_TRIALS
     needed = (spec.connect_timeout or Budgets().connect or 0) + strategy.runs * longest
     seconds = budget.most_seconds(planner.settings, places_of(spec, planner.project), needed)
-    experiment = Experiment(strategy=strategy, tests=tuple(tests), tpu_seconds=seconds)
+    experiment = Experiment(
+        strategy=strategy, tests=tuple(map(_with_digests, tests)), tpu_seconds=seconds
+    )
     plan, journal = planner.lease(
         [spec.model_copy(update={"keep_on_failure": 0})], experiment, seconds
     )
     most = describe_most(planner.settings, plan, seconds)
     planner.log(f"It makes at most {strategy.runs} runs, and spends {most}.")
     return plan, journal
+
+
+def _with_digests(test: PlannedTest) -> PlannedTest:
+    """An edit of `files` in mid-search would be taken for a difference between builds."""
+    return test.model_copy(update={"steps": tuple(map(with_digests, test.steps))})
 
 
 def why_cut_short(plan: Plan, progress: Progress) -> str:
