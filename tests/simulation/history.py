@@ -150,7 +150,7 @@ class History:
         if tpu := self._powered():
             self.referee.delay += seconds * 3
             for machine in tpu.machines if everyone else tpu.machines[-1:]:
-                machine.silent_until = self.clock.now() + seconds
+                machine.silent_until = max(machine.silent_until, self.clock.now() + seconds)
 
     def drop_our_key(self, everywhere=True):
         """Only a slice's VMs each have their own keys."""
