@@ -36,12 +36,12 @@ def carry_out(experiment, measure, tpu_of=lambda number: 1):
     return trials
 
 
-def confirmed(measure, base=OLD, rule=None, **known):
+def confirmed(measure, base=OLD, rule=None, tpu_of=lambda number: 1, **known):
     better = (rule or {}).get("better", "higher")
     known = {"accelerator": "", "level": 100, "noise": 1, "alarm": 4} | known
     plan = Confirm(baselines=[Baseline(label="m", better=better, **known)], base=base)
     test = planned(rule=rule, confirm=plan)
-    found = confirm.conclude(test, carry_out(Experiment(tests=[test]), measure))
+    found = confirm.conclude(test, carry_out(Experiment(tests=[test]), measure, tpu_of))
     return found and (found.finding, found.runs)
 
 
@@ -86,12 +86,13 @@ def test_students_t_is_never_below_the_tables(freedom, exact):
         (lambda at, n: 100 - 7 * at if n else 85, {"allowed": 0.1, "alarm": 10}, ("noise", 2)),
         (lambda at, n: (125 - 25 * at) if n else 80, {}, ("build", 4)),
         (lambda at, n: 92 - 4 * at, CREEP, ("undecided", 12)),
+        (lambda at, n: 100 if n else 80, {"base": None, "tpu_of": bool}, ("undecided", 1)),
     ],
     ids=[
         "usual", "faster", "lower is better", "slow build on a slow TPU", "two flukes", "slow TPU",
         "same build", "no earlier build", "cleared by repeats", "repeats could change nothing",
         "old build is broken", "repeat fails", "other hardware", "past a bound", "within percent",
-        "repeats are warm", "creep past percent",
+        "repeats are warm", "creep past percent", "repeats on another TPU",
     ],
 )  # fmt: skip
 def test_a_night_gets_the_finding_it_deserves(measure, options, expected):

@@ -354,7 +354,8 @@ class Progress:
             self.failure = event
             self.failed_after = (run.failing or event).at - run.started_at
             return
-        if event in run.trial.setup and not (run.failing and run.failing.suspicious):
+        is_its_own_fault = run.launched and not (run.failing and run.failing.suspicious)
+        if is_its_own_fault and event in run.trial.setup:
             run.trial.setup_failure = event
         self._end_trial(event.outcome, event.message, event.step)
 

@@ -149,8 +149,8 @@ class Observer:
         place = place_of(self.plan, hold)
         operation = hold.accepted.operation if hold.accepted and not hold.ready else None
         seen = await self._get_place(place, direct, operation)
-        if not direct and hold.ready and seen.uid not in ("", hold.ready.uid):
-            return await self._get_place(place, True)  # An old listing shows a namesake.
+        if not direct and _may_be_a_namesake(hold, seen):
+            return await self._get_place(place, True)
         return seen
 
     async def _get_place(
@@ -254,6 +254,12 @@ class Observer:
         # Workers that are back from repair get their full time to answer.
         memory.doubt = memory.doubt + gap if memory.doubt_in is phase else 0
         memory.doubt_in = phase
+
+
+def _may_be_a_namesake(hold: Hold, listed: TpuStatus) -> bool:
+    """An old listing can show the TPU before this one, which near its end has no uid."""
+    is_going = listed.phase is Phase.DELETING and not hold.calls["delete"]
+    return bool(hold.ready and (is_going or listed.uid not in ("", hold.ready.uid)))
 
 
 def _is_in_doubt(hold: Hold, tpu: TpuStatus, workers: tuple[WorkerView, ...]) -> bool:

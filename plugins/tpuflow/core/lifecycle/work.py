@@ -71,10 +71,7 @@ def _watch(s: Situation, run: Run) -> Action:
     if broken and not (s.past(deadline) and all(_was_signalled(view.run) for view in broken)):
         return _first_failure(s, step, broken)
     if s.past(deadline):
-        limit = format_duration((deadline or 0) - run.started_at)
-        if any(view.run.state is RunState.MISSING for view in answering):
-            return _failing(s, Outcome.ERROR, f"{step.name} could not be started within {limit}")
-        return _failing(s, Outcome.TIMED_OUT, f"{step.name} did not finish within {limit}")
+        return _overdue(s, step, views, format_duration((deadline or 0) - run.started_at))
     if not whole:
         return Wait(f"for {step.name}: {describe_silence(s.silent)}")
     if not run.launched:
@@ -83,6 +80,17 @@ def _watch(s: Situation, run: Run) -> Action:
         limit = format_duration(step.stall.timeout)
         return _failing(s, Outcome.TIMED_OUT, f"{step.name} showed no progress for {limit}")
     return Wait(f"for {step.name} to finish")
+
+
+def _overdue(s: Situation, step: Step, views: Sequence[WorkerView], limit: str) -> Action:
+    """It has timed out only if it is seen to run on, or to have been stopped for that."""
+    states = {view.run.state for view in views if not view.trouble}
+    if RunState.MISSING in states:
+        return _failing(s, Outcome.ERROR, f"{step.name} could not be started within {limit}")
+    if RunState.RUNNING not in states and any(view.trouble for view in views):
+        reason = f"{step.name} was not seen to end within {limit}: {describe_silence(s.silent)}"
+        return _failing(s, Outcome.ERROR, reason)
+    return _failing(s, Outcome.TIMED_OUT, f"{step.name} did not finish within {limit}")
 
 
 def _await_shutdown(s: Situation, run: Run, views: Sequence[WorkerView]) -> Action | None:

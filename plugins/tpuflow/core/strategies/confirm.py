@@ -1,6 +1,6 @@
 """Settling a suspect night, by running the last good build and tonight's in turn.
 
-The run that raised the suspicion was picked for being slow, so only fresh runs count as evidence.
+The run that raised the suspicion was picked for being slow, so only fresh runs can blame a build.
 """
 
 import math
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, median
 
-from tpuflow.core.experiments import LEAST_CHANGE, Baseline, Confirm, PlannedTest
+from tpuflow.core.experiments import FEWEST_PAIRS, LEAST_CHANGE, Baseline, Confirm, PlannedTest
 from tpuflow.core.findings import Confirmation, Finding, MetricFinding, Sample
 from tpuflow.core.metrics import Measurement
 from tpuflow.core.rules import is_in_bounds
@@ -21,8 +21,10 @@ from tpuflow.core.trials import TrialResult
 SUSPECT_SCORE = 1.35
 #: A TPU that is less slow than this for both builds is part of the noise that the history knows.
 UNUSUAL_SCORE = 2.0
-#: The drop that must not be missed, and how far short of it the runs must fall to be cleared.
-SOUGHT_SCORE, CLEARING_SCORE = 3.3, 2.2
+#: The drop that must not be missed.
+SOUGHT_SCORE = 3.3
+#: To clear a night, runs must fall short of that by as much as the night was off, within these.
+LEAST_CLEARING_SCORE, MOST_CLEARING_SCORE = 2.0, 3.0
 BLAMING_SCORE = 2.8
 #: The share of pairs that must show the drop, so that a few slow runs cannot blame a build.
 STEADY_SHARE = 0.75
@@ -77,7 +79,10 @@ class Suspect:
         for base, head in self.values(pairs):
             bases.append(self.drop(base))
             heads.append(self.drop(head))
-            if finding := self._weigh(bases, heads):
+            gaps = [new - old for old, new in zip(bases, heads, strict=True)]
+            if self._blames(gaps, median(heads)):
+                return Finding.BUILD
+            if finding := self._clears(gaps, median(bases), median(heads)):
                 return finding
         return None
 
@@ -85,17 +90,20 @@ class Suspect:
         found = ((self.value(pair.base), self.value(pair.head)) for pair in pairs)
         return [(base, head) for base, head in found if base and head]
 
-    def _weigh(self, bases: list[float], heads: list[float]) -> Finding | None:
-        """Clearing goes by medians, so that one slow run keeps no healthy build suspect."""
-        gaps = [head - base for base, head in zip(bases, heads, strict=True)]
-        gap, head, noise = median(gaps), median(heads), self.baseline.noise
-        shown = fmean(gaps) > margin(gaps, BLAMING_SCORE, noise * math.sqrt(2), PRIOR_WEIGHT)
-        is_allowed = self.baseline.allowed and head <= self.slow
-        is_steady = sum(each >= self.least for each in gaps) >= max(2, STEADY_SHARE * len(gaps))
-        if shown and is_steady and not is_allowed:
-            return Finding.BUILD
+    def _blames(self, gaps: list[float], head: float) -> bool:
+        noise, gap = self.baseline.noise, median(gaps)
+        if self.baseline.allowed and head <= self.slow:
+            return False
+        showing = sum(each >= max(self.least, min(gap / 2, gap - 3 * noise)) for each in gaps)
+        chance = margin(gaps, BLAMING_SCORE, noise * math.sqrt(2), PRIOR_WEIGHT)
+        return showing >= max(FEWEST_PAIRS, STEADY_SHARE * len(gaps)) and fmean(gaps) > chance
+
+    def _clears(self, gaps: list[float], base: float, head: float) -> Finding | None:
+        """It goes by medians, so that one slow run keeps no healthy build suspect."""
+        noise, gap = self.baseline.noise, median(gaps)
         sought = max(SOUGHT_SCORE * noise, 2 * self.slow)
-        doubt = CLEARING_SCORE * noise / math.sqrt(len(gaps))
+        off = max(self.drop(self.tonight), LEAST_CLEARING_SCORE * noise)
+        doubt = min(off, MOST_CLEARING_SCORE * noise) / math.sqrt(len(gaps))
         are_alike = gap <= sought - doubt * math.sqrt(2)
         if head <= self.slow:
             # A warm cache can bring a slow build back to the baseline, but not to the old build.
@@ -108,7 +116,7 @@ class Suspect:
         if not (self.alarms or head > UNUSUAL_SCORE * noise):
             return Finding.NOISE
         # An old build that is only as slow as it always was says nothing of the environment.
-        has_slowed = median(bases) - self.base_drop >= abs(self.baseline.level) * LEAST_CHANGE / 2
+        has_slowed = base - self.base_drop >= abs(self.baseline.level) * LEAST_CHANGE / 2
         return Finding.ENVIRONMENT if has_slowed else None
 
     def by_repeats(self, repeats: Sequence[TrialResult], most: int) -> Finding | None:
@@ -158,7 +166,8 @@ class Inquiry:
             return Finding.UNDECIDED
         if self.base:
             return Finding.UNDECIDED if len(self.pairing.pairs) >= self.plan.pairs else None
-        if not suspect.alarms:
+        # Without a build to set them against, runs on another TPU say nothing of this one's.
+        if not suspect.alarms or any(trial.tpu != self.first.tpu for trial in self.repeats):
             return Finding.UNDECIDED
         found = suspect.by_repeats(self.repeats, self.plan.pairs)
         return Finding.ENVIRONMENT if self.is_same_build and found is Finding.UNDECIDED else found
@@ -241,6 +250,8 @@ def _explain(inquiry: Inquiry, finding: Finding) -> str:
     elif failure := inquiry.failure:
         which = "tonight's build" if inquiry.is_tonights(failure) else base
         why = f"{which} did not run again ({first_line(failure)})"
+    elif not inquiry.base and inquiry.runs[-1].tpu != inquiry.first.tpu:
+        why = "the TPU was lost, and there is no earlier build to run on the new one"
     elif inquiry.base:
         why = f"{runs} did not tell it from {base}"
     else:

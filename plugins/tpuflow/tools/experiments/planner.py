@@ -110,7 +110,7 @@ class Planner:
         )
         if further:
             most = describe_most(self.settings, plan, sum(test.longest_trial for test in further))
-            self.log(f"Confirming what is suspect may take {len(further)} more runs: {most}.")
+            self.log(f"Without preemptions, confirming takes up to {len(further)} runs: {most}.")
         return plan, journal
 
     def lease(
