@@ -202,3 +202,20 @@ def test_nothing_is_searched_for_until_it_is_reproduced(measure, message):
 
 def test_a_slow_decay_is_not_pinned_on_one_build():
     assert bisected(lambda at, n: 100 - at / 2).culprit is None
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_build_that_is_many_times_slower_is_named_though_its_runs_vary_fivefold(seed):
+    source, rule = random.Random(seed), {"better": "lower"}
+
+    def measure(is_slow):
+        return (1000 if is_slow else 100) * 5 ** (source.random() ** 2)
+
+    found = bisected(lambda at, n: measure(at >= 20), rule, noise={"m": 0.1})
+    assert found.candidates == names(20)
+    assert confirmed(lambda at, n: measure(at), rule=rule, noise=10, alarm=40)[0] == "build"
+
+
+def test_a_metric_that_is_not_positive_is_bisected_too():
+    assert bisected(lambda at, n: -12 if at >= 5 else -10).change.change == pytest.approx(-0.2)
+    assert bisected(lambda at, n: 0 if at >= 5 else 10).candidates == names(5)

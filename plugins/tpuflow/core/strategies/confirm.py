@@ -94,7 +94,9 @@ class Suspect:
         noise, gap = self.baseline.noise, median(gaps)
         if self.baseline.allowed and head <= self.slow:
             return False
-        showing = sum(each >= max(self.least, min(gap / 2, gap - 3 * noise)) for each in gaps)
+        # A pair shows the drop if it is near the others, or is far beyond doubt by itself.
+        enough = min(gap / 2, gap - 3 * noise, max(6 * noise, 5 * self.least))
+        showing = sum(each >= max(self.least, enough) for each in gaps)
         chance = margin(gaps, BLAMING_SCORE, noise * math.sqrt(2), PRIOR_WEIGHT)
         return showing >= max(FEWEST_PAIRS, STEADY_SHARE * len(gaps)) and fmean(gaps) > chance
 

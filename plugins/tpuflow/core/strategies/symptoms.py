@@ -22,6 +22,8 @@ FEWEST_PAIRS, MOST_PAIRS = 2, 8
 PRIOR_WEIGHT = 6
 #: As fractions. Identical values still leave some doubt, and a smaller change is not searched for.
 LEAST_NOISE, LEAST_DROP = 0.001, 0.01
+#: A value that is a smaller part of the good build's, or is not positive, counts as this.
+LEAST_RATIO = 0.001
 #: The share of runs that are taken to pass or fail whatever the build.
 FLAKINESS = 0.03
 
@@ -68,7 +70,10 @@ class _Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Slowdown:
-    """One step in a metric. Each TPU has a level of its own, and the step is the same on all."""
+    """One step in a metric. Each TPU has a level of its own, and the step is the same on all.
+
+    A positive metric is taken by its logarithm, since a slower build or TPU varies more too.
+    """
 
     key: str
     #: A value of the good build, which sets the scale.
@@ -76,12 +81,21 @@ class Slowdown:
     noise: float | None
 
     @property
-    def scale(self) -> float:
-        return (abs(self.reference.value) or 1) * (1 if self.reference.better == "lower" else -1)
+    def _sign(self) -> int:
+        return 1 if self.reference.better == "lower" else -1
 
     def read(self, trial: TrialResult) -> float | None:
-        found = trial.metrics.get(self.key) if trial.passed else None
-        return found.value / self.scale if found else None
+        if not (found := trial.metrics.get(self.key) if trial.passed else None):
+            return None
+        unit = self.reference.value
+        if unit > 0:
+            return self._sign * math.log(max(found.value / unit, LEAST_RATIO))
+        return self._sign * found.value / (abs(unit) or 1)
+
+    def _value(self, reading: float) -> float:
+        """The inverse of `read`."""
+        unit, scaled = self.reference.value, self._sign * reading
+        return unit * math.exp(min(scaled, 100)) if unit > 0 else scaled * (abs(unit) or 1)
 
     def _fit(self, observed: Sequence[Observed], first_bad: int) -> _Fit:
         by_tpu = defaultdict(list)
@@ -113,12 +127,13 @@ class Slowdown:
     def change(self, observed: Sequence[Observed], candidates: range) -> Change:
         known = [each for each in observed if each.position not in candidates[:-1]]
         fit = self._fit(known, candidates[-1])
-        base = fmean(each.value for each in known if each.position < candidates[0]) * self.scale
-        shift = fit.drop * self.scale
-        reach = student(INTERVAL_SCORE, fit.freedom) * fit.error * abs(self.scale)
-        change, low, high = ((shift + end) / (abs(base) or 1) for end in (0, -reach, reach))
+        level = fmean(each.value for each in known if each.position < candidates[0])
+        reach = student(INTERVAL_SCORE, fit.freedom) * fit.error
+        base, head = self._value(level), self._value(level + fit.drop)
+        ends = sorted(self._value(level + fit.drop + end) for end in (-reach, reach))
+        change, low, high = ((value - base) / (abs(base) or 1) for value in (head, *ends))
         about = self.reference.model_dump(include={"unit", "better"})
-        return Change(base=base, head=base + shift, change=change, low=low, high=high, **about)
+        return Change(base=base, head=head, change=change, low=low, high=high, **about)
 
     def excess(self, pairs: Sequence[Pair]) -> float | None:
         """By how much the drop between the ends is past what chance would give, if it is."""
