@@ -15,7 +15,7 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from tpuflow.core.errors import BadInput
-from tpuflow.core.journal import Journal, StepEnded
+from tpuflow.core.journal import Abandoned, Journal, Requested, StepEnded
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
@@ -23,6 +23,7 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
+from tpuflow.provider.states import FINISHED, task_state
 from tpuflow.provider.xcoms import LeaseTasks, TaskXComs, group_id_of
 from tpuflow.workloads.spec import TestSpec
 
@@ -256,7 +257,7 @@ class TpuLeaseOperator(TpuBaseOperator):
     ) -> tuple["Lease", bool]:
         from tpuflow.provider.services import open_lease
 
-        memory, save = (event or {}).get("memory", "{}"), partial(xcoms.write, plan)
+        memory, save = (event or {}).get("memory", "{}"), partial(self._save, xcoms, plan)
         async with open_lease(hook, self.say, plan, journal, memory, save) as lease:
             if event is None:
                 await self.begin(lease)
@@ -268,6 +269,18 @@ class TpuLeaseOperator(TpuBaseOperator):
                 return lease, False
             await self._start_the_next_tasks_step(lease)
             return lease, True
+
+    def _save(self, xcoms: TaskXComs, plan: Plan, journal: Journal) -> None:
+        """A task that is marked lives on for some seconds, beside the delete task.
+
+        It must not take that delete for a preemption and ask for another TPU, nor run more trials.
+        """
+        could_harm = plan.experiment or isinstance(journal.events[-1], Abandoned | Requested)
+        if could_harm and self.goal is not Goal.RELEASED:
+            state = task_state(xcoms.of_task(self.task_id))
+            if state in FINISHED:
+                raise BadInput(f"This task is marked {state}, and leaves the TPU to the next.")
+        xcoms.write(plan, journal)
 
     async def _start_the_next_tasks_step(self, lease: "Lease") -> None:
         """The TPU would be paid for, idle, while Airflow gets round to that task."""
