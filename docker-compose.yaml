@@ -1,4 +1,4 @@
-# Airflow with Celery, on one machine. See docs/deployment.md.
+# Airflow with Celery, on one machine. See docs/reference/deployment.md.
 #
 #   docker/make-env.sh
 #   docker compose up --build                                          # real TPUs

@@ -1,5 +1,5 @@
 # Compares each pull request with main on one TPU. Copy it to .github/workflows/.
-# docs/ci.md says what to set up first.
+# docs/guides/ci.md says what to set up first.
 name: TPU
 
 on:

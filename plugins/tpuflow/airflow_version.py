@@ -25,5 +25,5 @@ def too_old(user: str) -> str | None:
     return (
         f"{user} needs Airflow {OLDEST[0]}.{OLDEST[1]} or later, and this is Airflow {found}. "
         "Install tpuflow in an environment of its own, and have a task call `tpuflow run`: "
-        'see "An older Airflow" in docs/deployment.md.'
+        'see "An older Airflow" in docs/reference/deployment.md.'
     )

@@ -52,7 +52,7 @@ def test_addresses_stay_text_and_one_entry_stands_for_a_list(load):
 
 def test_the_manuals_examples_load_and_fit_the_schema(load):
     editor = Draft202012Validator(suite_schema())
-    for example in [ALL, *blocks("docs/alerts.md", "yaml")]:
+    for example in [ALL, *blocks("docs/reference/alerts.md", "yaml")]:
         assert load(example).notify
         editor.validate(yaml.safe_load(HEAD + example))
 

@@ -25,7 +25,7 @@ with open(os.environ["TPUFLOW_OUTPUT"] + "/metrics.jsonl", "w") as file:
 def start(emulator, tmp_path):
     """The pull request doubles the time of a step."""
     repo = Repo(tmp_path / "origin")
-    suite = blocks("docs/ci.md", "yaml")[0]
+    suite = blocks("docs/guides/ci.md", "yaml")[0]
     repo.commit("Begin", {WORKFLOW["env"]["SUITE"]: suite, "bench.py": BENCH % 10})
     repo.git("switch", "--create", "change")
     repo.commit("Slow down", {"bench.py": BENCH % 20})

@@ -77,29 +77,32 @@ def test_the_readmes_suite_passes(shell, tmp_path):
 
 def test_the_first_tpu_runs_and_goes(shell, cloud, tmp_path):
     (tmp_path / "include").symlink_to(ROOT / "include")
-    assert "worker 3 of 4" in shell(commands("docs/first-tpu.md", "tpuflow "))
+    assert "worker 3 of 4" in shell(commands("docs/guides/first-nightly.md", "tpuflow "))
     assert not any(cloud.control.state().values())
 
 
 def test_the_doctor_the_babysitter_and_the_sweeper_leave_an_existing_tpu(shell, cloud, tmp_path):
     (tmp_path / "train.py").write_text("import sys; print(sys.argv)")
     shell("tpuflow create my-tpu -a v6e-1 -z us-east5-b")
-    shell(commands("docs/network.md", "tpuflow doctor"))
-    babysat = shell(commands("docs/babysitter.md", "tpuflow babysit my-tpu --"))
+    shell(commands("docs/reference/network.md", "tpuflow doctor"))
+    babysat = shell(commands("docs/reference/babysitter.md", "tpuflow babysit my-tpu --"))
     assert "'gs://runs/my-tpu'" in babysat
-    assert "my-tpu" in shell(commands("docs/sweeper.md", "tpuflow sweep"))
+    assert "my-tpu" in shell(commands("docs/reference/sweeper.md", "tpuflow sweep"))
     assert [node["name"] for node in cloud.control.state()["nodes"]] == ["my-tpu"]
 
 
 def test_the_fleet_comes_up_works_and_goes(shell, cloud, tmp_path):
     """Each group is cut down to one host, and the selection with it."""
-    (whole,), (python,) = blocks("docs/fleet.md", "yaml"), blocks("docs/fleet.md", "python")
+    (whole,), (python,) = (
+        blocks("docs/reference/fleet.md", "yaml"),
+        blocks("docs/reference/fleet.md", "python"),
+    )
     (tmp_path / "crawl.yaml").write_text(whole)
     assert "tpu-host-064..129: would create" in shell("tpuflow fleet up crawl.yaml --dry-run")
     (tmp_path / "crawl.yaml").write_text(re.sub(r"range: (\d+)-\d+", r"range: \1-\1", whole))
     (tmp_path / "crawl.py").write_text("import sys; print('crawled', sys.argv[2])")
     (tmp_path / "example.py").write_text(python.replace("count=64", "count=1"))
-    up, *work, down = commands("docs/fleet.md", "tpuflow fleet").splitlines()
+    up, *work, down = commands("docs/reference/fleet.md", "tpuflow fleet").splitlines()
     shell(f"{up}\ntpuflow fleet copy crawl.yaml crawl.py crawl.py")
     assert "crawled 64" in shell("\n".join(work).replace("3,7,10-19", "0,64"))
     assert shell("python example.py") == ""

@@ -11,7 +11,7 @@ from tests.support.programs import ROOT
 from tpuflow.cli import app
 from tpuflow.settings import Settings
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
@@ -29,7 +29,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [page for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
 
 
 @each_page
@@ -45,7 +45,7 @@ def test_commands_and_their_options_exist(page):
 
 
 def test_every_setting_is_described():
-    text = (ROOT / "docs/settings.md").read_text()
+    text = (ROOT / "docs/reference/settings.md").read_text()
     assert set(re.findall(r"^\| `(\w+)` \|", text, re.M)) == set(Settings.model_fields)
 
 
@@ -54,3 +54,8 @@ def test_every_message_in_troubleshooting_is_one_that_the_code_has():
     messages = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
     assert messages
     assert [message for message in messages if message not in source] == []
+
+
+def test_the_guides_and_concepts_can_be_read_in_an_hour():
+    pages = [page for page in PAGES if page.parent.name == "guides" or page.stem == "concepts"]
+    assert 0 < sum(len(page.read_text().split()) for page in pages) < 12_000

@@ -126,7 +126,7 @@ def from_pip(install, repository):
     """With Airflow 3.2, by the manual's git line. pip would take minutes over the dependencies."""
     needs = (f"--requirements={repository / 'pyproject.toml'}", "--extra=airflow")
     installation = install("airflow-3.2", *needs, *AIRFLOW_3_2, OLD_PIP, "pytest")
-    lines = "".join(blocks("docs/deployment.md", "sh")).splitlines()
+    lines = "".join(blocks("docs/reference/deployment.md", "sh")).splitlines()
     (line,) = [line for line in lines if "git+" in line]
     installation.run("sh", "-c", line, cwd=repository, PIP_NO_COMPILE="1")
     return installation

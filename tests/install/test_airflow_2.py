@@ -26,7 +26,7 @@ def airflow_2(install, from_git, tmp_path_factory):
     """Its user's home has the DAG, and the environment that the manual has them make."""
     home = tmp_path_factory.mktemp("airflow-2")
     (home / "tpuflow-env").symlink_to(from_git.folder)
-    (dag,) = blocks("docs/deployment.md", "python")
+    (dag,) = blocks("docs/reference/deployment.md", "python")
     assert len(dag.splitlines()) <= 10
     (home / "airflow/dags").mkdir(parents=True)
     (home / "airflow/dags/tpu_nightly.py").write_text(dag)

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.xdist_group("installs"), pytest.mark.timeout(1500)]
 def passed(from_pip, tmp_path_factory):
     """The file of each test that passed there. One session, so that Airflow starts once."""
     project = tmp_path_factory.mktemp("project")
-    dag, test = blocks("docs/testing.md", "python")[:2]
+    dag, test = blocks("docs/reference/testing.md", "python")[:2]
     assert len(test.splitlines()) <= 10
     (project / "dags").mkdir()
     (project / "dags/my_nightly.py").write_text(dag)

@@ -14,7 +14,9 @@ from tests.support.programs import ROOT, require
 @pytest.fixture(scope="session")
 def tofu(tmp_path_factory):
     """Run OpenTofu without credentials, behind a proxy that fails the test if anything calls it."""
-    program = require("tofu", package="opentofu from conda-forge (see docs/monitoring.md)")
+    program = require(
+        "tofu", package="opentofu from conda-forge (see docs/reference/monitoring.md)"
+    )
     home = tmp_path_factory.mktemp("home")
     with socket.create_server(("127.0.0.1", 0)) as tripwire:
         address = f"127.0.0.1:{tripwire.getsockname()[1]}"
@@ -44,7 +46,9 @@ def provider_mirror(tmp_path_factory):
     installed = ROOT / ".tools/plugins/registry.terraform.io" / google
     binaries = sorted(installed.glob("*/*/terraform-provider-google*"))
     if not binaries:
-        pytest.skip("needs terraform-provider-google from conda-forge (see docs/monitoring.md)")
+        pytest.skip(
+            "needs terraform-provider-google from conda-forge (see docs/reference/monitoring.md)"
+        )
     build = binaries[-1].parent
     mirror = tmp_path_factory.mktemp("mirror")
     link = mirror / "registry.opentofu.org" / google / build.relative_to(installed)

@@ -121,6 +121,6 @@ def test_values_at_the_limits_are_accepted(plan):
 
 def test_manual_lists_every_variable():
     declared = re.findall(r'^variable "(\w+)"', VARIABLES.read_text(), re.MULTILINE)
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/monitoring.md").read_text()
     section = manual.partition("## Variables")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `(\w+)`", section, re.MULTILINE) == declared

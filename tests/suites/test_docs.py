@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from tpuflow.suites.schema import REFERENCE_MARK, field_reference, suite_schema
 
 ROOT = Path(__file__).parents[2]
-PAGES = "".join((ROOT / "docs" / page).read_text() for page in ("suites.md", "vllm.md"))
+PAGES = "".join((ROOT / "docs/reference" / page).read_text() for page in ("suites.md", "vllm.md"))
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGES, re.DOTALL)
 STALE = "Run `python -m tpuflow.suites.schema docs`."
 
@@ -21,7 +21,7 @@ def editor():
 
 def test_the_schema_and_the_reference_match_the_models():
     assert json.loads((ROOT / "docs/suite.schema.json").read_text()) == suite_schema(), STALE
-    page = (ROOT / "docs/suites.md").read_text()
+    page = (ROOT / "docs/reference/suites.md").read_text()
     assert page.partition(REFERENCE_MARK)[2].strip() == field_reference().strip(), STALE
     Draft202012Validator.check_schema(suite_schema())
 

@@ -21,7 +21,7 @@ from tpuflow.suites.schema import suite_schema
 from tpuflow.workloads import build_job
 from tpuflow.workloads.spec import WORKLOADS
 
-PAGE = ROOT / "docs/plugins.md"
+PAGE = ROOT / "docs/internals/extending.md"
 (ENTRY_POINTS,), (MODULE,), (SUITE,) = (blocks(PAGE, kind) for kind in ("toml", "python", "yaml"))
 PROJECT = f"""
 [build-system]

@@ -147,8 +147,8 @@ def _choices(field: FieldInfo) -> tuple[object, ...]:
 
 def write(docs: Path) -> None:
     (docs / "suite.schema.json").write_text(json.dumps(suite_schema(), indent=1) + "\n")
-    prose = (docs / "suites.md").read_text().partition(REFERENCE_MARK)[0]
-    (docs / "suites.md").write_text(f"{prose}{REFERENCE_MARK}\n\n{field_reference()}")
+    prose = (docs / "reference/suites.md").read_text().partition(REFERENCE_MARK)[0]
+    (docs / "reference/suites.md").write_text(f"{prose}{REFERENCE_MARK}\n\n{field_reference()}")
 
 
 if __name__ == "__main__":
