@@ -1,17 +1,14 @@
-"""The manual's examples, run as typed against an emulator. Only `pip` is a stand-in."""
+"""The manual's examples, run as typed against an emulator."""
 
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.docs.manual import PAGES, blocks
+from tests.docs.manual import PAGES, blocks, commands
 from tests.support.programs import ROOT
 from tpuflow.demo.airflow import outside_environment
-from tpuflow.emulator import Emulator
 
 pytestmark = [pytest.mark.real_clock, pytest.mark.xdist_group("examples")]
 
@@ -32,41 +29,6 @@ for path in sorted(pathlib.Path().glob("example_*.py")):
         TpuTest("t", tpu={"accelerator": "v6e-1", "zones": "us-east5-b"}, run="true")
         runpy.run_path(str(path))
 """
-
-
-@pytest.fixture(scope="module")
-def cloud(tmp_path_factory):
-    shared = tmp_path_factory.mktemp("stand-ins")
-    (shared / "pip.sh").write_text('pip() { echo "pip $*"; }\n')
-    env = {"BASH_ENV": str(shared / "pip.sh"), "PIP_NO_INDEX": "1"}
-    with Emulator(operation_seconds=0.05, share=[shared], worker_env=env) as emulator:
-        yield emulator
-
-
-@pytest.fixture
-def shell(cloud, tmp_path):
-    env = {
-        **outside_environment(),
-        **cloud.env,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "TPUFLOW_HOME": str(tmp_path / "home"),
-        "TPUFLOW_POLL_INTERVAL": "0.2",
-        "HF_TOKEN": "hf_example",
-    }
-
-    def run(script):
-        command = ["bash", "-e", "-c", script]
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    yield run
-    cloud.control.reset()
-
-
-def commands(page, starting):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return "\n".join(line for line in lines if line.startswith(starting))
 
 
 def test_the_readmes_suite_passes(shell, tmp_path):
