@@ -45,90 +45,101 @@ class Settings(BaseSettings):
     )
 
     home: Path = Path("~/.tpuflow")
-    """Holds all local state: configuration, the default database, artifacts."""
+    """The folder for local state: `config.toml`, and by default the database and artifacts."""
     project: str | None = None
-    """The Google Cloud project of TPUs that name none."""
+    """The Google Cloud project to use for TPUs that do not name one."""
     deployment: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")
-    """Labels this installation's TPUs, so that it never touches another's."""
+    """This installation's id. It is a label on its TPUs, so that cleanup skips all others."""
     secret: SecretStr | None = Field(default=None, min_length=16)
-    """Each lease's SSH key is derived from it."""
+    """At least 16 random characters. tpuflow derives the SSH keys for its TPUs from them."""
     realm: str = "cloud"
-    """Results are only ever compared within one realm. The emulator sets `emulator`."""
+    """A name that keeps sets of results apart in one database. Results are compared only with
+    others of the same name. The emulator sets it to `emulator`."""
 
     api_endpoint: str = "tpu.googleapis.com:443"
-    """The Cloud TPU API. A loopback address is called without TLS or credentials."""
+    """The Cloud TPU API, as host and port. A loopback address is called without TLS or
+    credentials."""
     tpu_alpha_endpoint: str = Field(default="https://tpu.googleapis.com/v2alpha1/", pattern=URL)
-    """The version of the Cloud TPU API that takes flex-start."""
+    """The version of the Cloud TPU API that accepts flex-start requests."""
     compute_endpoint: str = "https://compute.googleapis.com/compute/v1/"
     """The Compute Engine API."""
     gke_endpoint: str = Field(default="https://container.googleapis.com/v1/", pattern=URL)
-    """The GKE API, which tells where a cluster is."""
+    """The GKE API, which gives the address of a cluster."""
     os_login_endpoint: str = Field(default="https://oslogin.googleapis.com/v1/", pattern=URL)
     """The OS Login API."""
     resource_manager_endpoint: str = Field(
         default="https://cloudresourcemanager.googleapis.com/v1/", pattern=URL
     )
-    """The Resource Manager API, which `doctor` asks about permissions."""
+    """The Resource Manager API, which `tpuflow doctor` asks about permissions."""
     api_timeout: PositiveFloat = 30
-    """Seconds that one API call may take."""
+    """How many seconds one API call may take."""
     poll_interval: PositiveFloat = 5
-    """Seconds between looks at the API and at the workers."""
+    """How many seconds to wait between checks of the API and of the workers."""
 
     clusters: tuple[Cluster, ...] = ()
-    """Where on GKE `list`, the page and the sweeper look: a list of `name`, `location`, and
-    perhaps `namespace` and `project`."""
+    """The GKE clusters in which `tpuflow list`, the results page and the sweeper look for TPUs.
+    Each has a `name` and a `location`, and optionally a `namespace` and a `project`."""
     gke_route: Literal["auto", "dns", "external", "internal"] = "auto"
-    """Which endpoint of a cluster to call. `auto` takes its IP endpoint, unless that is off."""
+    """Which endpoint of a cluster to call. `auto` uses the IP endpoint, or the DNS endpoint if the
+    cluster has no other."""
 
     ssh_user: str = Field(default="tpuflow", pattern=r"^[a-z_][a-z0-9_.-]{0,31}$")
-    """The account that jobs run as."""
+    """The Linux user that jobs run as."""
     ssh_port: int = Field(default=22, ge=1, le=65535)
     """The workers' SSH port."""
     ssh_timeout: PositiveFloat = 20
-    """Seconds that a worker may take to connect or answer."""
+    """How many seconds a worker may take to connect or to answer. It applies on GKE too."""
     ssh_check_host_keys: bool = True
-    """Refuse a worker whose host key is not the one that the cloud or an earlier login gave."""
+    """Refuse a worker if its host key differs from the one that the cloud reported, or from the one
+    seen at an earlier login."""
     ssh_route: Literal["auto", "internal", "external", "jump", "iap"] = "auto"
-    """How to reach workers."""
+    """How to reach the workers: directly, through a jump host, or through IAP."""
     ssh_jump_host: str | None = Field(default=None, pattern=r"^([^@\s]+@)?[\w.\[\]:-]+$")
     """A machine that can reach the workers, as `[user@]host[:port]`."""
     ssh_jump_key: Path | None = None
-    """The private key for the jump host. Default: those that `ssh` would try."""
+    """The private key file for the jump host. Default: the keys that `ssh` would try."""
     ssh_jump_known_hosts: Path | None = None
     """A file that holds the jump host's key. Default: `~/.ssh/known_hosts`."""
     os_login: Literal["auto", "on", "off"] = "auto"
-    """Log in through OS Login. `auto` goes by the TPU's metadata, then by the project's."""
+    """Whether to log in through OS Login. `auto` follows `enable-oslogin` in the TPU's metadata, or
+    else in the project's."""
     os_login_account: str | None = Field(default=None, pattern=r"^[^@\s/]+@[\w.-]+$")
-    """The e-mail address that the credentials belong to, if they do not tell it themselves."""
+    """The e-mail address of your Google account. Set it if OS Login is in use and the credentials
+    do not include the address."""
     internet_probe: str | None = Field(default=None, pattern=URL)
-    """What `doctor` has workers fetch. Default: `https://github.com/`, or with a local API none."""
+    """The URL that `tpuflow doctor` asks workers to fetch, to check their internet access. Default:
+    `https://github.com/`, or none on the emulator."""
 
     database_url: SecretStr | None = None
-    """A SQLAlchemy URL. Default: SQLite in `home`."""
+    """The results database, as a SQLAlchemy URL. Default: a SQLite file in `home`."""
     artifacts: str | None = None
-    """A folder or `gs://` address for logs and outputs. Default: `artifacts` in `home`."""
+    """The folder or `gs://` address for logs and outputs. Default: `artifacts` in `home`."""
     artifacts_timeout: PositiveFloat = 120
-    """Seconds that copying one step's artifacts may take. After that they stay in `home`."""
+    """How many seconds it may take to copy one step's artifacts there. If it takes longer, they
+    stay in `home`."""
     prices: dict[str, NonNegativeFloat] = {}
-    """USD per chip-hour, by generation or generation and tier: `{"v6e:spot": 1.1}`."""
+    """Your prices in USD per chip-hour, to use instead of list prices. A key is a TPU version such
+    as `v6e`, or a version and a tier, as in `{"v6e:spot": 1.1}`."""
 
     vllm_image: str = "vllm/vllm-tpu"
-    """The image of vLLM tests that name none."""
+    """The container image for vLLM tests that do not name one."""
     vllm_image_tag: str = "nightly-{date}-*"
-    """Its tag, such as `latest`, or a pattern as in `image.tag`."""
+    """The tag of that image, such as `latest`. A pattern may contain `{date}` (YYYYMMDD) and
+    `*`."""
     vllm_image_max_age: Timeout = 3 * DAY
-    """A run on an older build of it is flagged as stale. Written like `3d`."""
+    """A run is flagged as stale if its build of that image is older than this."""
     image_wait: Duration = 2 * HOUR
-    """How long a scheduled run waits for its night's image. Written like `90m`."""
+    """How long a scheduled run waits for that night's image to be published."""
 
     suites: Path | None = None
     """The folder of YAML suites. Default: `include/suites`, or `suites` beside the DAGs."""
     monitoring_dashboard: str | None = None
-    """The id of the Terraform's monitoring dashboard, for tasks to link to."""
+    """The id of the monitoring dashboard that tpuflow's Terraform creates. Tasks link to it."""
     debugging_dashboard: str | None = None
-    """The id of its debugging dashboard."""
+    """The id of the debugging dashboard that tpuflow's Terraform creates. Tasks link to it."""
     test_overlay: dict[str, Any] = {}
-    """Fields merged into every test, as for a staging copy. Such runs stay out of the baseline."""
+    """Test fields to merge into every test, for example in a staging copy of Airflow. The results
+    of such runs stay out of the baseline."""
 
     @classmethod
     def load(cls, **given: Any) -> "Settings":
