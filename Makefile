@@ -6,7 +6,7 @@ export TPUFLOW_HOME ?= $(CURDIR)/.tpuflow
 # Without cached bytecode, every Airflow task would take seconds longer to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-bisect demo-vllm up fast fast-tests test pytest chaos soak bench lint lock
+.PHONY: demo demo-bisect demo-vllm up fast fast-tests test pytest chaos soak bench docs lint lock
 
 demo: $(INSTALLED)
 	@$(BIN)/tpuflow demo
@@ -45,6 +45,9 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.strategies
 	$(BIN)/python -m benchmarks.sharing
 	PATH="$$PATH:$(CURDIR)/.tools/envs/kubernetes/bin" $(BIN)/python -m benchmarks.channels
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tests.docs.generate
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
