@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from tpuflow.backends.deletes import DeleteReply
 from tpuflow.backends.inventory import FoundTpu, Inventory
 from tpuflow.backends.requirements import Requirements
 from tpuflow.core.observation import TpuStatus, Worker
@@ -37,7 +38,7 @@ class Backend(Protocol):
     async def get_cached(self, place: Place, name: str) -> TpuStatus | None:
         """Look in a shared listing: cheap, but perhaps stale. None if it does not say."""
 
-    async def remove(self, place: Place, name: str, status: TpuStatus) -> None:
+    async def remove(self, place: Place, name: str, status: TpuStatus) -> Sequence[DeleteReply]:
         """Delete the next of the parts that `status` shows. Only a read tells that it worked."""
 
     async def list(self, project: str, zone: str | None = None) -> Inventory:

@@ -13,6 +13,7 @@ from tpuflow.backends.compute.adoption import found_tpu
 from tpuflow.backends.compute.parts import Parts, group_of, part_path, read_description
 from tpuflow.backends.compute.requirements import requirements
 from tpuflow.backends.compute.statuses import chips_of, status_of
+from tpuflow.backends.deletes import DeleteReply
 from tpuflow.backends.inventory import FoundTpu, Inventory
 from tpuflow.cloud.compute import Compute, fault_of, path_of
 from tpuflow.cloud.faults import CloudError, classify
@@ -151,15 +152,27 @@ class ComputeBackend:
                 disk = await self.api.get(path_of(attached, "source")) or {}
                 attached["sourceImage"] = disk.get("sourceImage")
 
-    async def remove(self, place: Place, name: str, status: TpuStatus) -> None:
+    async def remove(self, place: Place, name: str, status: TpuStatus) -> Sequence[DeleteReply]:
         """A template and a policy cannot be deleted while a group uses them."""
         kinds = [mark.partition("/")[0] for mark in status.marks]
         if kinds and kinds[0] in ("vm", "group"):
-            await self.api.delete(_path(kinds[0], place, name))
-            return
+            return [self._reply(kinds[0], await self.api.delete(_path(kinds[0], place, name)))]
+        replies = []
         # The template goes last: from it alone, the slice can be described and made again.
         for kind in reversed(kinds):
-            await self.api.finish(await self.api.delete(_path(kind, place, name)))
+            operation = await self.api.delete(_path(kind, place, name))
+            await self.api.finish(operation)
+            replies.append(self._reply(kind, operation))
+        return replies
+
+    def _reply(self, part: str, operation: Json | None) -> DeleteReply:
+        if operation is None:
+            return DeleteReply(part, found=False)
+
+        async def finish() -> Fault | None:
+            return fault_of(await self.api.wait(operation))
+
+        return DeleteReply(part, found=True, finish=finish)
 
     def channel(self, place: Place) -> None:
         return None

@@ -8,6 +8,7 @@ from functools import partial
 
 from google.auth.credentials import Credentials
 
+from tpuflow.backends.deletes import DeleteReply
 from tpuflow.backends.gke import library, manifests
 from tpuflow.backends.gke.adoption import described, found_tpu
 from tpuflow.backends.gke.client import Kubernetes
@@ -121,10 +122,12 @@ class GkeBackend:
         slices = await self._listings.get(cluster, partial(reader.all, with_services=False))
         return described(slices[name], self._clock) if name in slices else None
 
-    async def remove(self, place: Place, name: str, status: TpuStatus) -> None:
-        cluster = cluster_of(place)
+    async def remove(self, place: Place, name: str, status: TpuStatus) -> Sequence[DeleteReply]:
+        cluster, replies = cluster_of(place), []
         for kind, part, uid in (mark.split("/") for mark in status.marks):
-            await self.server(cluster).delete(path_of(kind, cluster.namespace, part), uid)
+            found = await self.server(cluster).delete(path_of(kind, cluster.namespace, part), uid)
+            replies.append(DeleteReply(kind.removesuffix("s"), found))
+        return replies
 
     async def list(self, project: str, zone: str | None = None) -> Inventory:
         """Only tpuflow's own, in the clusters that the settings name."""

@@ -89,14 +89,19 @@ class Kubernetes:
                 return items
             query["continue"] = token
 
-    async def delete(self, path: str, uid: str) -> None:
-        """Only that very object, and in the foreground: a Job would otherwise leave its pods."""
+    async def delete(self, path: str, uid: str) -> bool:
+        """Delete only that very object, and return whether it was there.
+
+        It goes in the foreground, as a Job would otherwise leave its pods.
+        """
         options = {"propagationPolicy": "Foreground", "preconditions": {"uid": uid}}
         try:
             await self.call("DELETE", path, options)
         except CloudError as error:
             if error.fault.kind not in (FaultKind.NOT_FOUND, FaultKind.WRONG_STATE):
                 raise
+            return False
+        return True
 
     async def exec(self, pod: str, command: Sequence[str]) -> aiohttp.ClientWebSocketResponse:
         _, client = await self._connect()

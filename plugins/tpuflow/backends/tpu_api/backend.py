@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote
 
 from google.auth.credentials import Credentials
 from google.cloud.tpu_v2 import Node, QueuedResource
 
+from tpuflow.backends.deletes import DeleteReply
 from tpuflow.backends.inventory import FoundTpu, Inventory
 from tpuflow.backends.tpu_api import adoption, requests, statuses
 from tpuflow.backends.tpu_api.client import TpuApi, location, short_name
@@ -67,15 +69,22 @@ class TpuApiBackend:
             )
         return str(operation.operation.name)
 
-    async def remove(self, place: Place, name: str, status: TpuStatus) -> None:
+    async def remove(self, place: Place, name: str, status: TpuStatus) -> Sequence[DeleteReply]:
         if statuses.has_request(status):
             # Without `force`, the API spares a live namesake that was made since the read.
             force = status.detail not in statuses.DEAD_REQUESTS or len(status.marks) > 1
             request = place.request_name or name
-            await self.api.delete_queued_resource(_parent(place), request, force=force)
-            return
-        for node_name in requests.node_names(place, name):
-            await self.api.delete_node(_parent(place), node_name)
+            operation = await self.api.delete_queued_resource(_parent(place), request, force=force)
+            return [self._reply("queued resource", operation)]
+        return [
+            self._reply("node", await self.api.delete_node(_parent(place), node_name))
+            for node_name in requests.node_names(place, name)
+        ]
+
+    def _reply(self, part: str, operation: str | None) -> DeleteReply:
+        if operation is None:
+            return DeleteReply(part, found=False)
+        return DeleteReply(part, found=True, finish=partial(self.api.finish, operation))
 
     async def observe(self, place: Place, name: str, operation: str | None = None) -> TpuStatus:
         status = await self._read(place, name)

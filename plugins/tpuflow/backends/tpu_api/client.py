@@ -95,12 +95,17 @@ class TpuApi:
         error = operation.error
         return classify(error.code, error.message, final=True) if error.code else None
 
-    async def delete_node(self, parent: str, name: str) -> None:
-        await _or_none(self.call(self.client.delete_node, name=f"{parent}/nodes/{name}"))
+    async def delete_node(self, parent: str, name: str) -> str | None:
+        """Return the operation's name, or None if there was nothing to delete."""
+        return await self._delete(self.client.delete_node, name=f"{parent}/nodes/{name}")
 
-    async def delete_queued_resource(self, parent: str, name: str, *, force: bool) -> None:
+    async def delete_queued_resource(self, parent: str, name: str, *, force: bool) -> str | None:
         path = f"{parent}/queuedResources/{name}"
-        await _or_none(self.call(self.client.delete_queued_resource, name=path, force=force))
+        return await self._delete(self.client.delete_queued_resource, name=path, force=force)
+
+    async def _delete(self, method: Callable[..., Awaitable[Any]], **request: Any) -> str | None:
+        started = await _or_none(self.call(method, **request))
+        return None if started is None else str(started.operation.name)
 
     async def set_metadata(self, node: tpu_v2.Node, metadata: dict[str, str]) -> str:
         """Replace the whole map, and return the operation's name."""
