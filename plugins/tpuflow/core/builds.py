@@ -58,7 +58,7 @@ class Source(Model):
     ref: Text = "HEAD"
     """A branch, a tag or a commit's hash. It is resolved once for each run."""
     token: Secret | None = None
-    """For a private repository over HTTPS: a reference to a token that can read it."""
+    """For a private repository over HTTPS: a secret reference to a token that can read it."""
     username: Text = "x-access-token"
     """The user name that goes with the token."""
 

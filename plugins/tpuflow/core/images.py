@@ -51,21 +51,23 @@ class Image(Model):
     """A container image. Also written `NAME:TAG` or `NAME@DIGEST`."""
 
     name: str | None = None
-    """The repository, with its registry unless that is Docker's. Default: the workload's own."""
+    """The repository, including its registry unless that is Docker Hub. Default: the workload's
+    image."""
     tag: str | None = None
-    """A tag, or a pattern with `*` and a date: `{date}` (YYYYMMDD) or one like `{date:%Y-%m-%d}`.
-    Default: `latest`, or without `name` the workload's own."""
+    """A tag, or a pattern with `*` and a date, written `{date}` (YYYYMMDD) or like
+    `{date:%Y-%m-%d}`. Default: `latest`, or the workload's tag if there is no `name`."""
     digest: str | None = None
     """One exact build, as `sha256:...`. The tag is then only a label."""
     username: str | None = None
-    """For a private registry. Google's registries need none: they take your Google credentials."""
+    """The user name for a private registry. Google's registries use your Google credentials
+    instead."""
     password: Secret | None = None
-    """A reference to that user's password or token."""
+    """A secret reference, such as `variable:KEY`, to that user's password or token."""
     wait: Duration | None = None
-    """How long a scheduled run waits for its night's build. Default: setting `image_wait`."""
+    """How long a scheduled run waits for that night's image. Default: the `image_wait` setting."""
     max_age: Timeout | None = None
-    """Flag the run as stale if the build is older. Default: no limit, or without `name` the
-    workload's own."""
+    """Flag the run as stale if the image is older than this. Default: no limit, or the workload's
+    limit if there is no `name`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -28,22 +28,24 @@ class Metric(Model):
     """A metric that the job must report, and how to judge it."""
 
     better: Better | None = None
-    """Which way is good. With a direction, the metric is compared with earlier nights."""
+    """Whether `lower` or `higher` is better. If set, the metric is compared with earlier nights."""
     min: FiniteFloat | None = None
     """The lowest value that passes."""
     max: FiniteFloat | None = None
     """The highest value that passes."""
     percent: FiniteFloat | None = Field(default=None, gt=0)
-    """Allow this much worse than the baseline, in place of the noise-aware rule."""
+    """How many percent worse than the baseline the value may be. This replaces the default rule,
+    which adapts to the metric's noise."""
     counter: bool = False
-    """It counts work done (steps, tokens), so zero fails the test."""
+    """The metric counts work done, such as steps or tokens, so a value of zero fails the test."""
     unit: str | None = None
     """Shown beside the value."""
     regex: str | None = None
-    """Read the value from the log, by this pattern's first group."""
+    """A regular expression that reads the value from the log. Its first group is the value."""
     take: Take | None = None
-    """Which one number stands for a metric that is reported many times. Default: the median, with
-    `min` and `max` holding for the last tenth of the values too."""
+    """How to reduce many reported values to one: `last`, `median`, `mean`, `min` or `max`. By
+    default tpuflow takes the median, and also checks the median of the last tenth of the values
+    against the bounds."""
     skip_first: NonNegativeInt = 0
     """Leave out this many of each worker's first values, as warm-up."""
 

@@ -13,23 +13,27 @@ class LeaseSpec(Model):
     """Which TPUs will do, and how much time may go into each phase."""
 
     tpu: Annotated[tuple[Tpu, ...], OneOrMany, Field(min_length=1)]
-    """The TPU, or several to try in order."""
+    """The TPU to run on, or a list of TPUs to try in order."""
     timeout: Timeout | None = None
-    """For the job, on each attempt. Default: 1h, or the workload's own."""
+    """How long each attempt of the job may take. Default: 1h, unless the workload sets another."""
     setup_timeout: Timeout | None = None
-    """For the startup script and setup, on each TPU. Default: 30m, or the workload's own."""
+    """How long the startup script and setup may take on each TPU. Default: 30m, unless the workload
+    sets another."""
     queue_timeout: Timeout | None = None
-    """For getting a TPU, anew after each preemption. Default: 2h, or 12h for a borrowed one."""
+    """How long to wait for a TPU. The timer starts again after each preemption. Default: 2h, or 12h
+    for a borrowed TPU."""
     connect_timeout: Timeout | None = None
-    """For every worker to answer once the TPU is READY. Default: 10m."""
+    """How long to wait for all workers to answer once the TPU is READY. Default: 10m."""
     unreachable_timeout: Timeout | None = None
-    """How long a worker of a READY TPU may stay silent without a break. Default: 15m."""
+    """How long a worker of a READY TPU may be unreachable. The timer starts again whenever the
+    worker answers. Default: 15m."""
     release_timeout: Timeout | None = None
-    """For a delete to be confirmed, before the TPU is reported as leaked. Default: 20m."""
+    """How long to wait for a delete to be confirmed. After that, the TPU is reported as leaked.
+    Default: 20m."""
     max_preemptions: NonNegativeInt | None = None
-    """How many losses of the TPU to recover from. Default: 3."""
+    """How many times to start again on a new TPU after a preemption. Default: 3."""
     keep_on_failure: Duration | None = None
-    """Keep the TPU this long after a failure, to log in and look."""
+    """Keep the TPU this long after a failure, so that you can log in and debug."""
 
 
 JOB_VARIABLES = frozenset(

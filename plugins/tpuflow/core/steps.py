@@ -14,14 +14,15 @@ WORK_FOLDER = "work"
 
 
 class Stall(Model):
-    """When a job that is alive counts as stuck."""
+    """When to treat a running job as stuck."""
 
     timeout: Timeout
     """How long all workers may go without a sign of progress."""
     startup: Duration = 0
-    """Silence is not held against a job this young, which may be compiling."""
+    """The job is not stopped for a stall during this initial period, when it may be compiling."""
     heartbeat: str | None = None
-    """A file on the workers that the job touches. Without it, any log output is progress."""
+    """A file on the workers that the job touches to show progress. Without it, any log output
+    counts as progress."""
 
 
 class Upload(Stored):
@@ -44,9 +45,10 @@ class Report(Model):
     path: str
     """The file, or a glob, within `TPUFLOW_OUTPUT`."""
     dimensions: dict[str, Text] = {}
-    """Added to each of its metrics."""
+    """Dimensions to add to each metric in the file."""
     output_tokens: int | None = None
-    """For a server's benchmark with fixed lengths: tokens per request, to catch cut streams."""
+    """For a serving benchmark with fixed lengths: the tokens expected for each request. tpuflow
+    uses it to detect responses that were cut short."""
 
 
 class Step(Stored):

@@ -71,7 +71,7 @@ class Disk(Model):
     source: str
     """The disk's name in the TPU's zone, or its full `projects/.../disks/...` path."""
     mode: Literal["read-write", "read-only"] = "read-write"
-    """A TPU with several workers can only read."""
+    """How to attach it. A TPU with several workers can attach a disk only as `read-only`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -122,31 +122,33 @@ class Tpu(Model):
     """A TPU to create, or with `existing` one to borrow. Its zones are tried in order."""
 
     allow_unlisted: bool = False
-    """Accept a zone or accelerator type that is newer than tpuflow's tables."""
+    """Accept a zone or accelerator type that tpuflow does not know yet."""
     accelerator: str | None = None
-    """The type, such as `v6e-16`."""
+    """The accelerator type, such as `v6e-16`."""
     existing: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_.~+%-]+$")
     """The name of a running TPU to borrow. It is never deleted."""
     zones: Annotated[
         tuple[Annotated[str, AfterValidator(_zone)], ...], OneOrMany, Field(min_length=1)
     ]
-    """Where to ask, in order."""
+    """The zones to try, in order."""
     project: str | None = None
-    """Defaults to the `project` setting."""
+    """The Google Cloud project. Default: the `project` setting."""
     tier: Tier = Tier.ON_DEMAND
     """How the capacity is paid for."""
     reservation: str | None = None
-    """With the reserved tier: which reservation. The Cloud TPU API can do without a name."""
+    """With `tier: reserved`, the name of the reservation. It is optional on the Cloud TPU API."""
     provisioning: Literal["queued", "node", "compute"] = "queued"
-    """A queued resource or plain node of the Cloud TPU API, or Compute Engine, as TPU7x implies."""
+    """How to create the TPU: as a queued resource or a plain node of the Cloud TPU API, or on
+    Compute Engine. TPU7x uses `compute` without being told."""
     wait: Timeout | None = None
-    """How long to queue in each zone. Defaults to an equal share of `queue_timeout`."""
+    """How long to wait for capacity in each zone. Default: an equal share of `queue_timeout`."""
     slices: int = Field(default=1, ge=1, le=256)
     """How many slices one job runs across."""
     runtime: str | None = None
-    """With the Cloud TPU API: the software version. Defaults to the usual one for the type."""
+    """On the Cloud TPU API: the software version. Default: the usual one for the accelerator."""
     boot_image: Annotated[str, AfterValidator(_boot_image)] | None = None
-    """On Compute Engine: `PROJECT/FAMILY` or an image's path. Defaults to Google's for the type."""
+    """On Compute Engine: the boot image, as `PROJECT/FAMILY` or a full path. Default: Google's
+    image for the accelerator."""
     boot_disk_gb: int = Field(default=500, ge=10, le=65536)
     """On Compute Engine: the size of each worker's boot disk."""
     network: str | None = None
@@ -158,21 +160,22 @@ class Tpu(Model):
     service_account: str | None = None
     """The e-mail address of the account that the workers run as."""
     scopes: Annotated[tuple[str, ...], OneOrMany] = ()
-    """That account's OAuth scopes. Defaults to all."""
+    """The OAuth scopes of that service account. Default: all."""
     tags: Annotated[tuple[str, ...], OneOrMany] = ()
     """Network tags, for firewall rules."""
     labels: dict[str, Text] = {}
     """Labels to add to tpuflow's own."""
     metadata: dict[str, Text] = {}
-    """Instance metadata, readable by anyone who can see the TPU. `startup-script` is awaited."""
+    """Instance metadata. Anyone who can see the TPU can read it. If it has a `startup-script`,
+    tpuflow waits for that to finish."""
     disks: Annotated[tuple[Disk, ...], OneOrMany] = ()
     """Data disks to attach."""
     secure_boot: bool = False
     """Turn on Secure Boot, for projects that require Shielded VMs."""
     cluster: str | None = Field(default=None, pattern=CLUSTER)
-    """Run on this GKE cluster, as pods in the test's image."""
+    """The GKE cluster to run on. The test runs as pods, in its `image`."""
     cluster_location: str | None = Field(default=None, pattern=LOCATION)
-    """On GKE: the cluster's region or zone. Defaults to the region of each of `zones`."""
+    """On GKE: the cluster's region or zone. Default: the region of the zone being tried."""
     namespace: str = Field(default="default", pattern=NAMESPACE)
     """On GKE: the namespace."""
     queue: str | None = Field(default=None, pattern=OBJECT_NAME)
@@ -182,7 +185,7 @@ class Tpu(Model):
     kubernetes_service_account: str | None = Field(default=None, pattern=OBJECT_NAME)
     """On GKE: the service account that the pods run as."""
     pod: PodPatch = {}
-    """On GKE: `metadata` and `spec` to merge into each pod's."""
+    """On GKE: extra `metadata` and `spec` to merge into each pod."""
 
     @field_validator("accelerator")
     @classmethod

@@ -82,17 +82,17 @@ class Route(Model):
     email: Annotated[str, AfterValidator(_mail_address)] | None = None
     """An address that gets the digest through Airflow's SMTP connection."""
     slack: ConnectionId | None = None
-    """The Airflow connection with a Slack incoming webhook or API token."""
+    """The id of an Airflow connection that holds a Slack incoming webhook or API token."""
     channel: Annotated[Text, AfterValidator(_channel)] | None = None
-    """With `slack`: the channel that an API token posts to."""
+    """With `slack` and an API token: the channel to post to."""
     webhook: ConnectionId | None = None
-    """The Airflow HTTP connection that gets the digest as JSON."""
+    """The id of an Airflow HTTP connection. The digest is posted to it as JSON."""
     github: Annotated[str, AfterValidator(_repository)] | None = None
     """The repository that gets an issue for each problem, as `OWNER/REPO`."""
     connection: ConnectionId | None = None
     """With `github`: the Airflow connection with the token. Default: `github_default`."""
     owner: OwnerName | None = None
-    """Tell only of this owner's tests."""
+    """Report only on the tests of this owner."""
 
     @model_validator(mode="after")
     def _leads_to_one_place(self, info: ValidationInfo) -> Self:

@@ -21,21 +21,21 @@ class Suite(Model):
     name: str = Field(pattern=SUITE_NAME)
     """The DAG's id."""
     description: str | None = None
-    """Shown in Airflow."""
+    """The DAG's description in Airflow."""
     owner: OwnerName | None = None
-    """The team or person who answers for the tests that name no other."""
+    """The team or person responsible for the tests. A test can name its own owner."""
     schedule: str | None = None
     """A cron expression, or a preset such as `@daily`. Without one, runs are manual."""
     timezone: str = "UTC"
-    """Defines the schedule, `TPUFLOW_DATE` and the night that a result belongs to."""
+    """The time zone of the schedule, of `TPUFLOW_DATE` and of the date on each result."""
     start_date: date | None = None
     """The first night that can be scheduled or backfilled."""
     tags: Annotated[tuple[str, ...], OneOrMany] = ()
     """The DAG's tags."""
     max_tpus: PositiveInt | None = None
-    """How many TPUs all runs of this suite may hold at once."""
+    """The most TPUs that all runs of this suite together may hold at once."""
     share_tpu: bool = False
-    """Tests with the same `tpu` take turns on one TPU, in the order of the file."""
+    """Run tests that have the same `tpu` one after another on one TPU, in file order."""
     notify: Notify = ()
     """Who gets the digest of each run: e-mail addresses, Slack, webhooks and GitHub."""
     tests: tuple[TestSpec, ...] = Field(min_length=1)

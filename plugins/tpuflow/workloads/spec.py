@@ -151,9 +151,9 @@ class TestSpec(LeaseSpec):
     model_config = ConfigDict(extra="allow")
 
     name: str = Field(pattern=TEST_NAME)
-    """Unique within the suite: letters, digits, `_`, `.` and `-`."""
+    """A name that is unique within the suite, of letters, digits, `_`, `.` and `-`."""
     needs: Annotated[tuple[Text, ...], OneOrMany] = ()
-    """Tests that must pass first. The name of a test with a `matrix` stands for all of them."""
+    """Tests that must pass first. Naming a test with a `matrix` means all its combinations."""
     setup: Annotated[tuple[Text, ...], OneOrMany] = ()
     """Bash to run on every new TPU, before the job. A list is run as one script."""
     run: Annotated[tuple[Text, ...], OneOrMany] = ()
@@ -163,38 +163,40 @@ class TestSpec(LeaseSpec):
     source: Source | None = None
     """A git repository to check out as `./src`. The job sees its commit as `TPUFLOW_COMMIT`."""
     docker_args: Arguments = ()
-    """More arguments for `docker run`."""
+    """Extra arguments for `docker run`."""
     host_setup: Annotated[tuple[Text, ...], OneOrMany] = ()
-    """Bash to run first, outside any container: to mount a disk, for example."""
+    """Bash to run before `setup` and outside any container, for example to mount a disk."""
     files: Annotated[tuple[Path, ...], OneOrMany] = ()
     """Files and folders to copy into each worker's working folder."""
     env: dict[VariableName, Text] = {}
-    """Environment variables, passed as typed."""
+    """Environment variables. Their values are passed exactly as written."""
     secrets: dict[VariableName, Secret] = {}
-    """Environment variables whose values are looked up at launch and masked in what comes back."""
+    """Environment variables that are looked up when a step starts, and masked in its logs and
+    outputs."""
     workers: Annotated[tuple[NonNegativeInt, ...], OneOrMany, Field(min_length=1)] | None = None
     """Run on these workers only. Default: all."""
     until: Literal["all", "worker-0"] = "all"
-    """With `worker-0`, the job ends when that worker is done, and the others are stopped."""
+    """When the job ends. With `worker-0`, it ends when worker 0 exits, and the other workers are
+    stopped."""
     stall: Stall | None = None
     """Stop a job that shows no progress."""
     diagnostics: bool = False
-    """Collect Python stack traces: on a crash, periodically, and before a timeout or stall.
-    With `vllm`, or an image on a VM, only on a crash, and into the log."""
+    """Collect Python stack traces on a crash, periodically, and before a timeout or stall. With
+    `vllm`, or in a container on a VM, only a crash gives a trace, which goes to the log."""
     metrics: dict[str, Metric] = {}
     """Metrics that the job must report, by name."""
     reports: Annotated[tuple[Annotated[Report, AfterValidator(_readable)], ...], OneOrMany] = ()
-    """Result files of other tools to read, beside `metrics.jsonl`."""
+    """Result files of other tools to read, in addition to `metrics.jsonl`."""
     owner: OwnerName | None = None
-    """The team or person who answers for it. Default: the suite's."""
+    """The team or person responsible for this test. Default: the suite's owner."""
     quarantined: bool = False
     """Run and show the test, but do not let it fail the run."""
     confirm: bool | Annotated[int, Field(ge=FEWEST_PAIRS, le=MOST_PAIRS)] = False
-    """Settle a suspect number before the TPU is released, by running the last good build and
-    tonight's in turn. A number is the most pairs to run; `true` means 6."""
+    """Check a suspect result before the TPU is released, by running the last good build and
+    tonight's build alternately. Give the maximum number of pairs to run, or `true` for 6."""
     bisect: bool | Annotated[int, Field(ge=FEWEST_BISECT_RUNS, le=MOST_RUNS)] = False
-    """After a confirmed regression, search for the build that caused it. A number is the most
-    runs to make; `true` means 60."""
+    """After a confirmed regression, search for the build that caused it. Give the maximum number of
+    runs, or `true` for 60."""
 
     @model_validator(mode="wrap")
     @classmethod

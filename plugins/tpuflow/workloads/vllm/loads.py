@@ -114,7 +114,7 @@ class Requests(Model):
     """What loads and searches have in common."""
 
     name: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}$")
-    """Tells its metrics from those of the others. Default: made of the fields below."""
+    """A name that identifies its metrics. Default: a name built from the fields below."""
     prompts: int = Field(default=200, ge=1, le=10**8)
     """How many requests to send."""
     input_tokens: int = Field(default=1024, ge=1, le=10**8)
@@ -124,7 +124,7 @@ class Requests(Model):
     concurrency: Annotated[int, Field(ge=1, le=10**8)] | None = None
     """The most requests in flight. Default: no limit."""
     warmups: NonNegativeInt = 0
-    """Requests to send first, and not measure."""
+    """How many requests to send before measuring starts."""
     dataset: str = Field(default="random", pattern=r"^[a-z][a-z0-9_-]{0,29}$")
     """One of the client's datasets. Give its own options in `args`."""
     args: ClientArguments = ()
@@ -132,7 +132,7 @@ class Requests(Model):
     client: Script = ()
     """Bash to run as the client. Default: `vllm.client`."""
     metrics: dict[str, Metric] = {}
-    """Rules for its own metrics, which add to the test's."""
+    """Rules for its own metrics, in addition to the test's `metrics`."""
 
     @field_validator("metrics")
     @classmethod
@@ -203,15 +203,16 @@ class Search(Requests):
     prompts: int = Field(default=1000, ge=1, le=10**8)
     """How many requests to send at each rate that is tried."""
     target: dict[str, _Positive] = Field(min_length=1)
-    """The most milliseconds for each latency, as in `{p99_e2el_ms: 5000}`. All must hold."""
+    """Latency limits in milliseconds, as in `{p99_e2el_ms: 5000}`. A rate must meet all of them."""
     min_rate: FiniteFloat = Field(default=1, ge=0.001, le=10**6)
     """The lowest rate to try, in requests per second. If it misses the target, the test fails."""
     max_rate: FiniteFloat = Field(default=128, ge=0.001, le=10**6)
     """The highest rate to try."""
     resolution: FiniteFloat = Field(default=FINE_RESOLUTION, ge=0.1, le=100)
-    """How far apart the rates are, in percent. Doubling it saves one run."""
+    """The step between rates, in percent. Doubling it saves one run."""
     timeout: Timeout | None = None
-    """For the whole search. Default: enough for the most probes, each at `min_rate`."""
+    """How long the whole search may take. Default: enough for the longest possible search, with
+    every run at `min_rate`."""
 
     @field_validator("metrics")
     @classmethod

@@ -48,7 +48,7 @@ class Accuracy(Model):
     task: str = Field(default="gsm8k", pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
     """The task's name in lm-eval."""
     metric: str = Field(default="exact_match", pattern=r"^[^,\s]+$")
-    """The score to gate, such as `acc`. It must pass under each of the task's filters."""
+    """The score to check, such as `acc`. It must pass under each of the task's filters."""
     min: FiniteFloat = Field(ge=0, le=1)
     """The lowest score that passes, as a fraction."""
     limit: PositiveInt | None = None
@@ -65,17 +65,19 @@ class Vllm(Model):
     model: Text = Field(pattern=r"^[A-Za-z0-9_./][^\s,]*$")
     """A Hugging Face id, or a path on the worker."""
     loads: Annotated[tuple[Load, ...], OneOrMany, Field(max_length=MAX_LOADS)] = (Load(),)
-    """Run in order, against the same server. Default: one, with all its defaults; `[]` is none."""
+    """Benchmark runs, made in order against the same server. Default: one load with default values.
+    Write `[]` for none."""
     search: Annotated[tuple[Search, ...], OneOrMany, Field(max_length=MAX_LOADS)] = ()
     """After the loads, find the highest request rate that stays within a latency target."""
     accuracy: Accuracy | None = None
-    """Fail unless the model also answers well enough."""
+    """An accuracy check that the model must also pass."""
     tensor_parallel: PositiveInt | None = None
-    """How many devices to spread the model over. A TPU7x chip is two. Default: all."""
+    """How many devices to spread the model over. A TPU7x chip has two. Default: all."""
     server_args: Annotated[Arguments, without(ADDRESS)] = ()
     """More arguments for the server, such as `--max-model-len 2048`."""
     client: Script = ()
-    """Bash to run in place of `vllm bench serve`. Variables tell it the server and the load."""
+    """Bash to run instead of `vllm bench serve`. Environment variables describe the server and the
+    load to it."""
     client_args: ClientArguments = ()
     """More arguments for the client, for every load and search."""
     model_cache: _Cache | None = None
@@ -85,9 +87,11 @@ class Vllm(Model):
     venv: Text | None = None
     """Run from this Python environment on the worker, not in Docker. `setup` can create it."""
     server: Annotated[Arguments, without(ADDRESS)] = ()
-    """Another OpenAI-compatible server's command. It is given the model, `--host` and `--port`."""
+    """The command of another OpenAI-compatible server. tpuflow adds the model, `--host` and
+    `--port` to it."""
     device: Literal["tpu", "cpu"] = "tpu"
-    """With `cpu`, no chips are looked for, and results are filed apart. For demos."""
+    """With `cpu`, tpuflow does not check for TPU chips, and keeps the results apart. This is meant
+    for demos."""
 
     @field_validator("loads")
     @classmethod
