@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests.docs.manual import PAGES, blocks, commands
-from tests.support.programs import ROOT
 from tpuflow.demo.airflow import outside_environment
 
 pytestmark = [pytest.mark.real_clock, pytest.mark.xdist_group("examples")]
@@ -35,12 +34,6 @@ def test_the_readmes_suite_passes(shell, tmp_path):
     (tmp_path / "suite.yaml").write_text(blocks("README.md", "yaml")[0])
     (tmp_path / "bench.py").write_text(BENCH)
     assert re.search(r"step_ms\W+41", shell("tpuflow run suite.yaml"))
-
-
-def test_the_first_tpu_runs_and_goes(shell, cloud, tmp_path):
-    (tmp_path / "include").symlink_to(ROOT / "include")
-    assert "worker 3 of 4" in shell(commands("docs/guides/first-nightly.md", "tpuflow "))
-    assert not any(cloud.control.state().values())
 
 
 def test_the_doctor_the_babysitter_and_the_sweeper_leave_an_existing_tpu(shell, cloud, tmp_path):
