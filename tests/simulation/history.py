@@ -321,7 +321,7 @@ class History:
             await lease.stop_step()
             return
         try:
-            await asyncio.wait_for(lease.watch(goal), 600)
+            await asyncio.wait_for(lease.watch_for_a_task(goal), 600)
         except TimeoutError:
             return
         if self.controller.tasks:  # Its event wakes the task, whether or not there is work.

@@ -120,6 +120,9 @@ class Actor:
     @act.register
     async def _delete(self, action: a.Delete, s: Situation) -> None:
         await self.record(j.Called(at=s.now, call="delete", message=action.reason))
+        await self.remove(action, s)
+
+    async def remove(self, action: a.Delete, s: Situation) -> None:
         place = self.plan.places[action.place]
         await self.services.cloud.backend(place).remove(
             place, self.plan.name, s.status(action.place)

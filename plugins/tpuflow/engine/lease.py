@@ -1,6 +1,7 @@
 """The one loop: observe, decide, act."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Self
 
 from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
@@ -19,6 +20,7 @@ from tpuflow.core.journal import (
 )
 from tpuflow.core.lifecycle import Action, Goal, Situation, decide
 from tpuflow.core.lifecycle.actions import Create, Delete, Done, Record, Wait
+from tpuflow.core.lifecycle.early_delete import delete_early
 from tpuflow.core.lifecycle.health import evidence_of_loss
 from tpuflow.core.lifecycle.needs import is_settled
 from tpuflow.core.observation import Observation
@@ -137,9 +139,7 @@ class Lease:
         seen = seen or await self.observer.observe(self.progress, goal, direct=True)
         action, pace = decide(situation := self.situation(goal, seen)), self.services.pace
         if pace and isinstance(action, Create | Delete) and await pace.turn():
-            # The wait may have been long.
-            seen = await self.observer.confirm(self.progress, goal, seen)
-            action = decide(situation := self.situation(goal, seen))
+            return await self._confirm(goal, seen)  # The wait may have been long.
         return action, situation
 
     async def _act(self, action: Action, situation: Situation) -> bool:
@@ -159,18 +159,41 @@ class Lease:
 
     async def watch(self, goal: Goal) -> None:
         """Only observe, until there is something to do."""
-        pause = FIRST_PAUSE
-        while isinstance(action := await self._next_action(goal), Wait):
-            self._mention(action)
-            pause = min(pause * 1.5, self.services.settings.poll_interval)
-            await self.observer.pause(self.progress, pause)
+        await self._await_a_step(goal)
 
-    async def _next_action(self, goal: Goal) -> Action:
-        seen = await self.observer.observe(self.progress, goal, direct=False)
-        action = decide(self.situation(goal, seen))
-        if isinstance(action, Wait):
-            return action
-        return decide(self.situation(goal, await self.observer.confirm(self.progress, goal, seen)))
+    async def watch_for_a_task(self, goal: Goal) -> None:
+        """Like `watch`, but delete a preempted TPU without waiting for the task to wake."""
+        due, situation = await self._await_a_step(goal)
+        since, pauses = situation.now, self._pauses()
+        while isinstance(early := delete_early(situation, due, situation.now - since), Wait):
+            self._mention(early)
+            await self.services.sleep(next(pauses))
+            due, situation = await self._confirm(goal, situation.seen)
+        if isinstance(early, Delete):
+            self.services.log(early.reason)
+            self.observer.note_early_delete(situation.hold, situation.tpu)
+            with suppress(TryAgain), as_try_again():  # The task will send it again.
+                await self._actor.remove(early, situation)
+
+    async def _await_a_step(self, goal: Goal) -> tuple[Action, Situation]:
+        pauses = self._pauses()
+        while True:
+            seen = await self.observer.observe(self.progress, goal, direct=False)
+            if not isinstance(action := decide(self.situation(goal, seen)), Wait):
+                action, situation = await self._confirm(goal, seen)
+                if not isinstance(action, Wait):
+                    return action, situation
+            self._mention(action)
+            await self.observer.pause(self.progress, next(pauses))
+
+    async def _confirm(self, goal: Goal, seen: Observation) -> tuple[Action, Situation]:
+        situation = self.situation(goal, await self.observer.confirm(self.progress, goal, seen))
+        return decide(situation), situation
+
+    def _pauses(self) -> Iterator[float]:
+        pause = FIRST_PAUSE
+        while True:
+            yield (pause := min(pause * 1.5, self.services.settings.poll_interval))
 
     async def stop_step(self) -> None:
         """Stop the running step without touching the journal, for a task that was cancelled."""

@@ -23,5 +23,7 @@ class Memory(BaseModel):
     looked_at: float = 0
     #: Since when the call for the workers' host keys has been failing.
     host_keys_unread_since: float | None = None
+    #: By number of request: what the cloud said of a lost TPU before a watcher deleted it.
+    lost_as: dict[int, str] = {}
     #: By call, those whose last try failed.
     failures: dict[str, Failures] = {}

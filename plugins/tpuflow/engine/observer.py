@@ -102,9 +102,16 @@ class Observer:
             seen, progress.hold, goal, await self.get(progress.hold, True)
         )
 
+    def note_early_delete(self, hold: Hold, tpu: TpuStatus) -> None:
+        """Or the task would tell of a TPU that someone had deleted, not of a preemption."""
+        self.memory.lost_as = {hold.request.number: tpu.detail}
+
     async def _with_status(
         self, seen: Observation, hold: Hold, goal: Goal, tpu: TpuStatus
     ) -> Observation:
+        lost_as = None if hold.abandoned else self.memory.lost_as.get(hold.request.number)
+        if lost_as and tpu.phase in GONE:
+            tpu = replace(tpu, detail=lost_as)
         self.status, now = tpu, self.services.now()
         is_interactive = self.plan.policy_for(hold.place).is_interactive
         if is_interactive:
@@ -255,7 +262,7 @@ class Observer:
 
 def _may_be_a_namesake(hold: Hold, listed: TpuStatus) -> bool:
     """An old listing can show the TPU before this one, which near its end has no uid."""
-    is_going = listed.phase is Phase.DELETING and not hold.calls["delete"]
+    is_going = listed.phase is Phase.DELETING and not (hold.calls["delete"] or hold.abandoned)
     return bool(hold.ready and (is_going or listed.uid not in ("", hold.ready.uid)))
 
 

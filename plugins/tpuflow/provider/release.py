@@ -122,10 +122,10 @@ def _instances(run: TaskXComs, name: str) -> list[TaskXComs]:
 
 
 async def watch_unless_marked(lease: "Lease", goal: Goal, xcoms: TaskXComs) -> bool:
-    """Like `Lease.watch`, but return False if the run is marked while its TPU is being kept."""
+    """Wait for a step to take. Return False if the run is marked while its TPU is being kept."""
     may_keep = lease.plan.budgets.keep_on_failure and not lease.progress.release_at_once
     pause = lease.services.settings.poll_interval if may_keep and goal is Goal.RELEASED else None
-    watching = asyncio.create_task(lease.watch(goal))
+    watching = asyncio.create_task(lease.watch_for_a_task(goal))
     try:
         while not (await asyncio.wait([watching], timeout=pause))[0]:
             if await sync_to_async(xcoms.marked)():

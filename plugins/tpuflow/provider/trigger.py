@@ -53,7 +53,7 @@ def _in_own_task(work: Awaitable[None]) -> asyncio.Task[None]:
 
 
 class TpuTrigger(BaseTrigger):
-    """Only observes, and wakes its task when there is a step to take.
+    """Writes no journal, and wakes its task when there is a step to take.
 
     :param state: The hook's `access`, the observer's `memory` as JSON text, and what the subclass
         needs. One mapping, so that a later release can add to it.
