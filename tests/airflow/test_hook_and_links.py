@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tpuflow.core.journal import Requested
+from tpuflow.core.journal import Released, Requested
 from tpuflow.core.names import Owner
 from tpuflow.engine.planning import plan_lease
 from tpuflow.settings import Settings
@@ -57,3 +57,6 @@ def test_links_lead_to_the_latest_requests_tpu_logs_and_dashboards():
     only_ours = f"?project=my-project&f.rlabel.node_id.NodeId={plan.name}"
     assert urls["Monitoring dashboard"].endswith(f"/dashboards/builder/m1{only_ours}")
     assert urls["Stack traces"].endswith(f"/dashboards/builder/d1{only_ours}")
+
+    released = console_urls(plan, journal.with_event(Released(at=1)), settings)
+    assert released.keys() == urls.keys() - {"TPU", "Queued resource"}

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.leases import FOUR_WORKERS, ONE_WORKER, until
 from tpuflow.core.lifecycle import Goal
+from tpuflow.engine.lease import Lease
 
 SETUP = 'echo "setup $TPUFLOW_ATTEMPT" >> "$SHARED/log"'
 FIRST_ATTEMPT_HANGS = (
@@ -138,3 +139,34 @@ async def test_waiters_in_one_zone_share_their_listings(bench):
         task.cancel()
     assert len(bench.control.calls("ListNodes")) < len(looks) / 4
     assert len(bench.control.calls("Get*")) == reads
+
+
+async def test_a_watcher_deletes_a_preempted_tpu_and_its_task_still_tells_of_the_preemption(bench):
+    lease = bench.lease(run=FIRST_ATTEMPT_HANGS)
+    async with lease:
+        await lease.reach(Goal.READY)
+        await lease.advance(Goal.WORK_STARTED)
+    async with bench.successor(lease) as watcher:
+        watching = asyncio.create_task(watcher.watch_for_a_task(Goal.CONCLUDED))
+        bench.control.hold("SUSPENDING")
+        bench.control.preempt(lease.plan.name, "suspending")
+        await until(lambda: any("waiting to delete" in line for line in bench.said))
+        assert bench.control.calls("Delete*") == []
+        bench.control.release()
+        await watching
+    await until(lambda: not bench.left())
+    assert watcher.journal == lease.journal
+
+    task = Lease(lease.plan, lease.journal, bench.services, memory=watcher.observer.memory)
+    result = await bench.finish(task)
+    assert (result.outcome, result.preemptions) == ("passed", 1)
+    assert task.progress.last_loss == "us-east5-b: lost the TPU (SUSPENDED)"
+
+
+async def test_a_task_whose_job_is_already_running_makes_no_call_to_end_its_setup(bench):
+    async with bench.lease(run=UNTIL_GO) as lease:
+        await lease.reach(Goal.READY)
+        await lease.advance(Goal.WORK_STARTED)
+    calls, task = len(bench.control.calls()), bench.successor(lease)
+    assert await task.advance(Goal.SET_UP)
+    assert (len(bench.control.calls()), task.observer.worker_group) == (calls, None)

@@ -29,7 +29,10 @@ TASKS = {
     "by_hand": [(Goal.READY, None), (Goal.FINISHED, SETUP), (Goal.FINISHED, WORK)],
     "one_process": [(Goal.CONCLUDED, None)],
 }
-STARTS_NEXT = {Goal.READY: Goal.SETUP_STARTED, Goal.SET_UP: Goal.WORK_STARTED}
+STARTS_NEXT = {
+    Goal.READY: (Goal.SETUP_STARTED, Goal.WORK_STARTED),
+    Goal.SET_UP: (Goal.WORK_STARTED,),
+}
 TEARDOWN = (Goal.RELEASED, None)
 RETRIES, RETRY_SECONDS = 10, 10
 NEVER = "never"
@@ -223,9 +226,10 @@ class Controller:
             memory = lease.observer.memory
             self.deferrals.append((self.plan, lease.journal, goal))
             self.is_deferred = True
-            await self.lease(self.plan, lease.journal, memory=memory).watch(goal)
+            await self.lease(self.plan, lease.journal, memory=memory).watch_for_a_task(goal)
             self.is_deferred = False
             lease = self.lease(self.plan, self.journal, save=self._save, memory=memory)
-        if self.history.scenario.style == "task_group" and goal in STARTS_NEXT:
-            await lease.advance(STARTS_NEXT[goal])
+        if self.history.scenario.style == "task_group":
+            for start in STARTS_NEXT.get(goal, ()):
+                await lease.advance(start)
         return lease.progress.ended

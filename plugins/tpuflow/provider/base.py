@@ -1,7 +1,6 @@
 """What every task of a lease does: ask the loop for one goal, and defer while it waits."""
 
 import asyncio
-import math
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ from tpuflow.core.outcomes import Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.hook import TpuHook
+from tpuflow.provider.lingering import advance_or_wait_briefly
 from tpuflow.provider.links import LINKS, console_urls
 from tpuflow.provider.release import watch_unless_marked
 from tpuflow.provider.replanning import remember_before_acting
@@ -32,36 +32,6 @@ from tpuflow.workloads.spec import TestSpec
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
     from tpuflow.provider.trigger import TpuTrigger
-
-
-#: A wait this short is cheaper to sit out than to defer.
-LINGER_SECONDS = 1
-#: Between trials the TPU is paid for, so short ones are sat out, one after the other.
-TRIAL_LINGER_SECONDS = 5
-#: A wake-up that takes longer has queued for its slot, so others are queueing too.
-PROMPT_SECONDS = 5
-
-
-def _linger_seconds(event: dict[str, Any] | None) -> float:
-    queued = event and time.time() - event.get("at", math.inf) > PROMPT_SECONDS
-    return 0 if queued else LINGER_SECONDS
-
-
-async def _advance_or_wait_briefly(lease: "Lease", goal: Goal, linger: float) -> bool:
-    deadline, experiment, trials = None, lease.plan.experiment, 0
-    has_many = experiment and (len(experiment.tests) > 1 or experiment.tpu_seconds)
-    while not await lease.advance(goal):
-        if has_many and lease.progress.run and len(lease.progress.trials) > trials:
-            deadline, linger, trials = None, TRIAL_LINGER_SECONDS, len(lease.progress.trials)
-        if not linger:
-            return False
-        deadline = deadline or asyncio.get_running_loop().time() + linger
-        try:
-            async with asyncio.timeout_at(deadline):
-                await lease.watch(goal)
-        except TimeoutError:
-            return False
-    return True
 
 
 def _last_artifacts(journal: Journal) -> str:
@@ -240,7 +210,7 @@ class TpuLeaseOperator(TpuBaseOperator):
                 self._refuse_to_start_without_a_delete(xcoms, plan, journal)
                 remember_before_acting(context, self.task_id, plan)
             lease, reached = asyncio.run(self._advance(xcoms, plan, journal, hook, event))
-        self.console_urls = console_urls(plan, lease.journal, hook.settings)
+        self.show_links(plan, lease.journal, hook)
         if not reached:
             from tpuflow.provider.trigger import TpuLeaseTrigger
 
@@ -248,6 +218,15 @@ class TpuLeaseOperator(TpuBaseOperator):
             state["memory"] = lease.observer.memory.model_dump_json()
             self.defer_to(TpuLeaseTrigger(state), event)
         return self.finish(xcoms, plan, lease.progress)
+
+    def show_links(self, plan: Plan, journal: Journal, hook: TpuHook) -> None:
+        """Airflow makes an API call for each link, so those that lead nowhere are left out."""
+        self.console_urls = console_urls(plan, journal, hook.settings)
+        self.operator_extra_links = tuple(
+            link
+            for link in self.operator_extra_links
+            if link not in LINKS or link.name in self.console_urls
+        )
 
     def _refuse_to_start_without_a_delete(
         self, xcoms: TaskXComs, plan: Plan, journal: Journal
@@ -290,7 +269,7 @@ class TpuLeaseOperator(TpuBaseOperator):
                 while not await lease.advance(self.goal):
                     if not await watch_unless_marked(lease, self.goal, xcoms):
                         await lease.ask_release(at_once=True)
-            elif not await _advance_or_wait_briefly(lease, self.goal, _linger_seconds(event)):
+            elif not await advance_or_wait_briefly(lease, self.goal, event):
                 return lease, False
             await self._start_the_next_tasks_step(lease)
             return lease, True
@@ -310,9 +289,11 @@ class TpuLeaseOperator(TpuBaseOperator):
     async def _start_the_next_tasks_step(self, lease: "Lease") -> None:
         """The TPU would be paid for, idle, while Airflow gets round to that task."""
         for task in self.downstream_list:
-            kind = task.planned_kind if isinstance(task, TpuLeaseOperator) else None
-            if kind and task.upstream_task_ids == {self.task_id}:
+            if not isinstance(task, TpuLeaseOperator) or task.upstream_task_ids != {self.task_id}:
+                continue
+            if kind := task.planned_kind:
                 await lease.advance(Goal.SETUP_STARTED if kind == "setup" else Goal.WORK_STARTED)
+                await task._start_the_next_tasks_step(lease)  # A test may have no setup.
 
     async def begin(self, lease: "Lease") -> None:
         """Runs once in each try, before the loop."""

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseOperatorLink
 
-from tpuflow.core.journal import Journal, Ready, Requested
+from tpuflow.core.journal import Journal, Ready, Released, Requested
 from tpuflow.core.plan import Plan
 from tpuflow.core.tpu import Place
 
@@ -73,8 +73,9 @@ def console_urls(plan: Plan, journal: Journal, settings: "Settings") -> dict[str
         place, name
     )
     urls = {TpuLogsLink.name: f"{CONSOLE}/logs/query;query={logs};duration=P7D?{project}"}
+    is_gone = not place.borrowed and any(isinstance(event, Released) for event in journal.events)
     for key, button in (("tpu", TpuLink), ("request", TpuQueuedResourceLink)):
-        if key in pages:
+        if key in pages and not is_gone:
             urls[button.name] = f"{CONSOLE}/{pages[key]}?{project}"
     if place.has_pods:  # The dashboards show the metrics of VMs.
         return urls

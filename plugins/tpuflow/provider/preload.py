@@ -2,11 +2,17 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 
 COMMANDS = {"scheduler", "worker", "triggerer", "dag-processor"}
 MODULES = (
     "airflow.providers.google.common.hooks.base_google",
+    # What Airflow itself imports late: for templates, and for DAG files that use `@task`.
+    "airflow.sdk.definitions.decorators",
+    "jinja2.ext",
+    "tpuflow.engine.images",
     "tpuflow.engine.lease",
     "tpuflow.engine.planning",
     "tpuflow.provider.dags",
@@ -14,6 +20,7 @@ MODULES = (
     "tpuflow.provider.services",
     "tpuflow.results.problems.missing",
     "tpuflow.results.recording",
+    "tpuflow.tools.experiments.planner",
 )
 
 
@@ -33,11 +40,22 @@ def preload_if_asked() -> None:
 
 
 def _warm_up() -> None:
-    """Validators and the tables that tell encodings apart are otherwise built on first use."""
+    """Fill the caches that each task would otherwise fill for itself. Nothing is kept or sent."""
+    from tpuflow.airflow_version import installed_version
     from tpuflow.core.model import Model
     from tpuflow.core.text import decode
+    from tpuflow.remote import LeaseKey
+    from tpuflow.settings import Settings
+    from tpuflow.suites import make_test
 
+    installed_version()
     decode(b"name: suite")
+    LeaseKey("", "").private_pem()
+    make_test(
+        {"name": "t", "run": "true", "tpu": {"accelerator": "v6e-1", "zones": "us-east5-b"}}, Path()
+    )
+    with suppress(ValueError):  # The task that meets a wrong setting explains it.
+        Settings()
     models = [Model]
     for model in models:
         model.model_rebuild(raise_errors=False)

@@ -16,7 +16,6 @@ from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Progress
 from tpuflow.provider.auto_bisect import bisect_if_wanted
 from tpuflow.provider.base import bad_input_is_final
-from tpuflow.provider.links import console_urls
 from tpuflow.provider.schedules import remember_schedule
 from tpuflow.provider.teardown import TpuTeardownOperator
 from tpuflow.provider.xcoms import TaskXComs
@@ -56,7 +55,7 @@ class TpuReportOperator(TpuTeardownOperator):
             result = record_result(hook.settings, plan, journal, link=getattr(ti, "log_url", None))
         if result.stored:
             remember_schedule(hook.settings, self.dag)
-        self.console_urls = console_urls(plan, journal, hook.settings)
+        self.show_links(plan, journal, hook)
         self.say(result.summary())
         ti.xcom_push("result", result.to_json())
         bisect_if_wanted(self.plan_task.test, result, self.say)

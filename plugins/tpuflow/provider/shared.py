@@ -26,7 +26,6 @@ from tpuflow.core.result import Result
 from tpuflow.provider.auto_bisect import bisect_if_wanted
 from tpuflow.provider.base import TpuLeaseOperator, bad_input_is_final
 from tpuflow.provider.hook import TpuHook
-from tpuflow.provider.links import console_urls
 from tpuflow.provider.operators import TpuDeleteOperator
 from tpuflow.provider.release import tasks_without_result
 from tpuflow.provider.report import TpuReportOperator, completed, results_asset
@@ -88,7 +87,7 @@ class TpuSharedTestOperator(TpuLeaseOperator):
             journal = completed(plan, journal)
             if not (found := record_results(hook.settings, plan, journal, link=link, only=own)):
                 raise BadInput("The TPU was planned without this test. Clear this task to run it.")
-        self.console_urls = console_urls(plan, journal, hook.settings)
+        self.show_links(plan, journal, hook)
         self._show_logs(hook, found[0])
         return found[0]
 

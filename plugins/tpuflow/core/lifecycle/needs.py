@@ -7,9 +7,11 @@ from tpuflow.core.progress import Progress
 
 def is_settled(goal: Goal, progress: Progress) -> bool:
     """The goal is reached, whatever has become of the TPU."""
+    step, run = progress.next_step, progress.run
+    if goal is Goal.SET_UP and not (progress.ended or progress.release_asked):
+        return bool(run and run.launched and run.step.kind == "work")
     if goal not in STARTS:
         return False
-    step, run = progress.next_step, progress.run
     return not (step and step.kind == STARTS[goal]) or bool(run and run.launched)
 
 
