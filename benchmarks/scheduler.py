@@ -12,7 +12,13 @@ from benchmarks.scheduler_rig import PATIENCE, Rig, rig
 from tpuflow.demo.client import wait_until
 
 #: The setup and the job of each DAG in scheduler_dags.
-USERS_SECONDS = {"ours": 35, "ours_short_setup": 25, "usual": 35}
+USERS_SECONDS = {
+    "usual": 35,
+    "ours": 35,
+    "ours_short_setup": 25,
+    "ours_short_setup_on_compute": 25,
+    "ours_short_setup_on_gke": 25,
+}
 WINDOW = 120
 ZONE = "us-east5-b"
 
@@ -20,22 +26,25 @@ ZONE = "us-east5-b"
 def paid_time(repeats: int = 4) -> None:
     # Evenly over the baseline's minute, and over tpuflow's five seconds.
     waits = [10 + 60 * (n + 0.5) / repeats + 5 * n / repeats for n in range(repeats)]
-    with rig() as here:
-        for dag in USERS_SECONDS:
-            wasted = [paid_once(here, dag, wait) for wait in waits]
-            print(f"paid time not spent on setup or job, {dag}: {describe(wasted)}")
+    wasted = {}
+    for dag in USERS_SECONDS:
+        with rig(gke=dag.endswith("gke")) as here:
+            wasted[dag] = [paid_once(here, dag, wait) for wait in waits]
+        share = statistics.mean(wasted[dag]) / statistics.mean(wasted["usual"])
+        print(f"paid time not spent on setup or job, {dag}: {describe(wasted[dag])}, {share:.0%}")
 
 
 def paid_once(here: Rig, dag: str, provisioning: float) -> float:
     here.control.reset()
     here.control.hold("PROVISIONING")
     run = here.trigger(dag)
-    wait_until(lambda: here.control.calls("Create*"), "a create", PATIENCE)
+    wait_until(here.has_request, "a create", PATIENCE)
     time.sleep(provisioning)
     here.control.release()
-    deletes = wait_until(lambda: here.control.calls("Delete*"), "a delete", PATIENCE)
+    deletes = wait_until(here.deletes, "a delete", PATIENCE)
     assert run.wait() == "success"
-    return float(deletes[0]["time"] - here.control.history()[0]["ready"] - USERS_SECONDS[dag])
+    ready = min(life["ready"] for life in here.control.history())
+    return float(deletes[0] - ready - USERS_SECONDS[dag])
 
 
 def recovery(repeats: int = 20) -> None:
@@ -81,6 +90,9 @@ def scale(capacity: bool = False) -> None:
             f"all 100 preempted: the longest wait for a recovery call {longest:.0f} s, "
             f"and all made {time.monotonic() - began:.0f} s after the first preemption"
         )
+        if capacity:
+            here.await_jobs(100, deferred=False)
+            print(f"  the last job runs again after {time.monotonic() - began:.0f} s")
 
 
 def watch_the_wait(here: Rig) -> None:

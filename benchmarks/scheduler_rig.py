@@ -1,8 +1,8 @@
-"""A real Airflow with 4 worker slots and an emulator, for benchmarks/scheduler.py."""
+"""A real Airflow with 4 worker slots and an emulator, for the benchmarks that need a scheduler."""
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -21,23 +21,40 @@ class Rig:
     control: Control
     #: Each endless job leaves a file here, named after its TPU, when it starts.
     started: Path
+    has_cluster: bool
     _numbers: Iterator[int] = field(default_factory=count)
 
     def trigger(self, dag: str) -> DagRun:
         return self.airflow.client.trigger(dag, dag_run_id=f"run{next(self._numbers)}")
 
-    def trigger_together(self, dag: str, runs: int) -> None:
+    def trigger_together(self, dag: str, runs: int) -> list[DagRun]:
         client = self.airflow.client
         client.wait_for_dag(dag)
         client.call("PATCH", f"/dags/{dag}", json={"is_paused": True})
-        for _ in range(runs):
-            self.trigger(dag)
+        started = [self.trigger(dag) for _ in range(runs)]
         client.call("PATCH", f"/dags/{dag}", json={"is_paused": False})
+        return started
+
+    def runs(self, *states: str) -> int:
+        query = {"state": states, "limit": 1}
+        found = self.airflow.client.call("GET", "/dags/~/dagRuns", params=query)
+        return int(found["total_entries"])
 
     def tasks(self, *states: str, **more: str) -> int:
         query = {"state": states, "limit": 1, **more}
         found = self.airflow.client.call("GET", "/dags/~/dagRuns/~/taskInstances", params=query)
         return int(found["total_entries"])
+
+    def has_request(self) -> bool:
+        return any(self.control.state().values())
+
+    def deletes(self) -> list[float]:
+        """When each call came that deletes a TPU, or on GKE its Job."""
+        calls = self.control.calls("Delete*")
+        if self.has_cluster:
+            on_gke = self.control.kubernetes_calls()
+            calls += [c for c in on_gke if (c["verb"], c["resource"]) == ("delete", "jobs")]
+        return [call["time"] for call in calls]
 
     def jobs(self) -> list[str]:
         return [path.name for path in self.started.iterdir()]
@@ -71,17 +88,18 @@ class Rig:
 
 
 @contextmanager
-def rig() -> Iterator[Rig]:
+def rig(env: Mapping[str, str] = {}, gke: bool = False) -> Iterator[Rig]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (started := folder / "started").mkdir()
-        with Emulator(share=[started], worker_env={"STARTED": str(started)}) as emulator:
+        with Emulator(share=[started], worker_env={"STARTED": str(started)}, gke=gke) as emulator:
             env = {
                 **emulator.env,
                 "TPUFLOW_HOME": str(folder / "tpuflow"),
                 "TPUFLOW_DEPLOYMENT": "bench",
                 "TPUFLOW_SECRET": "only-for-this-benchmark",
+                **env,
             }
             dags = Path(__file__).resolve().with_name("scheduler_dags")
             with LocalAirflow(folder / "airflow", dags, env) as airflow:
-                yield Rig(airflow, emulator.control, started)
+                yield Rig(airflow, emulator.control, started, gke)
