@@ -217,7 +217,7 @@ def _warn_of_a_typo(variable: str) -> None:
     name = variable.lower().removeprefix("tpuflow_")
     close = difflib.get_close_matches(name, Settings.model_fields, cutoff=0.85)
     if close and name not in close:
-        log.warning("%s is no setting. Did you mean TPUFLOW_%s?", variable, close[0].upper())
+        log.warning("%s is not a setting. Did you mean TPUFLOW_%s?", variable, close[0].upper())
 
 
 def _read_config(home: Path) -> dict[str, Any]:
@@ -228,7 +228,8 @@ def _read_config(home: Path) -> dict[str, Any]:
             _check_written(name, value)
             if name == "home" and Path(str(value)).expanduser().resolve() != home:
                 raise BadInput(
-                    "This file is found in `home`, so it cannot move it. Set TPUFLOW_HOME."
+                    "`home` cannot be set in this file, which is itself read from there. "
+                    "Set TPUFLOW_HOME."
                 )
         except BadInput as error:
             raise BadInput(f"{_place(path, name)}{error}") from None
@@ -277,10 +278,10 @@ def _check_prices(prices: dict[str, Any]) -> None:
             raise BadInput(f"{key!r} is a setting of its own. Move it above [prices].")
         if generation not in generations:
             raise BadInput(
-                f"{generation!r} is no generation. Choose from {', '.join(generations)}."
+                f"{generation!r} is not a TPU generation. Choose from {', '.join(generations)}."
             )
         if colon and tier not in list(Tier):
-            raise BadInput(f"{tier!r} is no tier. Choose from {', '.join(Tier)}.")
+            raise BadInput(f"{tier!r} is not a tier. Choose from {', '.join(Tier)}.")
         if isinstance(price, bool):
             raise BadInput(f"the price of {key!r} must be a number.")
 

@@ -228,7 +228,7 @@ def test_a_token_that_has_lost_the_repository_forgets_no_issue(sync, github, nig
 def test_a_run_opens_ten_issues_with_pauses_and_the_next_run_the_rest(sync, github, nights, clock):
     for number in range(12):
         nights.fail(0, test=f"test-{number}")
-    assert "2 more get their issues later" in sync()[-1]
+    assert "2 more problems get their issues later" in sync()[-1]
     sync()
     assert (len(github.issues), clock.waits) == (10, [1] * 9)
     sync(run="tomorrow")

@@ -139,7 +139,7 @@ def test_a_sweep_that_is_denied_part_of_a_listing_takes_what_it_sees_and_fails(c
 def test_a_tpu_that_a_denial_may_hide_is_not_plainly_called_missing(control, cli):
     control.fail("*Instance*", 403)
     for where in ((), ("-z", ZONE)):
-        assert "may be left out" in cli("delete", "x", *where, "-y", code=2).err
+        assert "may be missing" in cli("delete", "x", *where, "-y", code=2).err
 
 
 def test_compute_engines_roles_are_enough_to_create_and_delete_there(control, cli):
@@ -273,7 +273,7 @@ def test_a_backend_that_is_closed_is_no_error_to_who_uses_the_other(
         control.disable_api(trouble)
     create(cli, "0+", accelerator)
     assert listed(cli, "state") == [("READY",)]
-    assert ("left out" in cli("list").err) == (trouble == 403)
+    assert ("may be missing" in cli("list").err) == (trouble == 403)
     assert swept(cli) == [("node" if trouble != "tpu" else "instance", "kept")]
     cli("delete", 0, "-y")
     fleet = make_fleet(tpus("0", accelerator=accelerator))

@@ -64,7 +64,7 @@ def test_a_result_that_can_be_neither_judged_nor_kept_is_shown_and_is_no_pass(em
     done = tpuflow("run", suite, "--test", "good", "--json")
     (result,) = json.loads(done.stdout)
     assert (done.returncode, result["stored"], result["metrics"]) == (1, False, {"step_ms": 7})
-    assert "The result cannot wait in" in done.stderr
+    assert "The result cannot be saved in" in done.stderr
     assert result["warnings"][0].endswith("This is the only copy.")
     assert not any(emulator.control.state().values())
 

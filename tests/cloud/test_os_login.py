@@ -51,7 +51,7 @@ async def test_with_a_local_tpu_api_no_other_host_is_called(monkeypatch):
     monkeypatch.setattr("httpx.AsyncClient.request", lambda *_, **__: pytest.fail("it was called"))
     logins = OsLogin(Settings(**LOCAL), AnonymousCredentials())
     assert not await logins.is_on_in("p")
-    with pytest.raises(TryAgain, match="is not called, as the TPU API is local"):
+    with pytest.raises(TryAgain, match=r"was not called, because .* use the emulator"):
         await logins.add("p", "ssh-ed25519 OURS", time.time())
 
 

@@ -165,7 +165,7 @@ def test_a_request_that_is_still_queued_is_reported_and_cancelled_by_down(contro
     control.stockout(ZONE, mode="wait")
     fleet = make_fleet(tpus("0", provisioning="queued"))
     while not control.state()["queued_resources"]:
-        assert "until `down` cancels it" in fleet.up(timeout="0.5s").failures[0].status
+        assert "or `down` to cancel it" in fleet.up(timeout="0.5s").failures[0].status
     assert fleet.standing == {"t-000"}
     fleet.down().check()
     assert (control.state()["queued_resources"], fleet.standing) == ([], set())

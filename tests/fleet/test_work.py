@@ -117,7 +117,7 @@ def test_a_signal_stops_the_commands_and_says_what_costs_money(control, pair, tm
     ) as child:
         eventually(lambda: all("sleep 987" in commands_on(control, n) for n in machines(control)))
         child.send_signal(stop)
-        assert "costing money until `tpuflow fleet down`: t-000, w-001." in child.stderr.read()
+        assert "cost money until `tpuflow fleet down`: t-000, w-001." in child.stderr.read()
     assert child.returncode == 130
     eventually(lambda: not any("sleep 987" in commands_on(control, n) for n in machines(control)))
     assert not (home(control, "t-000") / "after").exists()

@@ -81,7 +81,7 @@ async def test_a_running_slice_is_listed_read_never_taken_for_a_vm_and_deleted(b
     (row,) = listed.json
     assert (row["name"], row["state"], row["backend"]) == (name, "READY", "gke")
     assert row["cluster"] == {**CLUSTER, "project": bench.project}
-    assert "warning: Some TPUs may be left out" in listed.err
+    assert "warning: Some TPUs may be missing" in listed.err
     heading, line = (await cli("list")).out.splitlines()
     assert (heading.split()[-2:], line.split()[-2:]) == (
         ["CLUSTER", "NAMESPACE"],
@@ -107,7 +107,7 @@ async def test_a_running_slice_is_listed_read_never_taken_for_a_vm_and_deleted(b
         ("stop", name, "--yes"): "Use `tpuflow delete`",
         ("recreate", name, "--yes"): "only their test can make",
         ("babysit", name): "max_preemptions",
-        ("release", name, "--yes"): "holds no turn",
+        ("release", name, "--yes"): "holds no `max_tpus` slot",
         ("create", "-a", "v6e-1", "--cluster", "emulated"): "`tpuflow run`",
         ("babysit", "x", "--cluster", "emulated"): "`tpuflow run`",
         ("logs", name, "--user", "me"): "Omit --user",

@@ -102,7 +102,7 @@ def test_an_export_can_be_imported_elsewhere_but_not_twice_or_across_realms(
     for key in ("test", "night", "metrics", "versions", "accelerator"):
         assert copy[key] == original.to_json()[key]
     monkeypatch.setenv("TPUFLOW_REALM", "emulator")
-    with pytest.raises(BadInput, match="from the realm 'cloud'"):
+    with pytest.raises(BadInput, match="one of the 'cloud' results"):
         results("import", tmp_path / name)
 
 

@@ -142,7 +142,7 @@ def test_a_search_counts_once_under_the_test_that_it_was_about(settings, kind):
 def test_a_search_survives_a_store_that_is_down_and_says_so(settings, caplog):
     (settings.home / "tpuflow.db").mkdir(parents=True)
     assert record_results(settings, search_plan(0, "compare"), SEARCH) == []
-    assert "cost is not stored" in caplog.text
+    assert "cost of this comparison or bisection is not stored" in caplog.text
 
 
 def test_an_earlier_releases_result_is_split_by_its_timeline(settings):

@@ -29,8 +29,8 @@ def load(tmp_path, monkeypatch):
         ("prices = {v6e = nan}", "finite"),
         ("prices = {v6e = inf}", "finite"),
         ("prices = {v6e = true}", "must be a number"),
-        ("prices = {v6e-8 = 1}", "'v6e-8' is no generation."),
-        ("prices = {'v6e:sopt' = 1}", "'sopt' is no tier."),
+        ("prices = {v6e-8 = 1}", "'v6e-8' is not a TPU generation."),
+        ("prices = {'v6e:sopt' = 1}", "'sopt' is not a tier."),
         ("[prices]\nproject = 'p'", "Move it above [prices]."),
         ("api_timeout = inf", "finite"),
         ("poll_interval = true", "must be a number"),
@@ -72,7 +72,7 @@ def test_a_misspelt_variable_gets_a_warning(load, monkeypatch, caplog):
     for name in ("PROJCT", "TPU_PROJECT", "WORKER", "PRELOAD", "EMULATOR_URL"):
         monkeypatch.setenv(f"TPUFLOW_{name}", "1")
     load()
-    assert caplog.messages == ["TPUFLOW_PROJCT is no setting. Did you mean TPUFLOW_PROJECT?"]
+    assert caplog.messages == ["TPUFLOW_PROJCT is not a setting. Did you mean TPUFLOW_PROJECT?"]
 
 
 def test_python_and_connections_may_give_seconds(load):

@@ -102,7 +102,9 @@ class Inventory:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"Some TPUs may be left out. {error}" for error in self.denials.values()]
+        return [
+            f"Some TPUs may be missing from this list. {error}" for error in self.denials.values()
+        ]
 
     @property
     def rows(self) -> list[ListedTpu]:

@@ -30,52 +30,81 @@ def _time(text: str) -> Any:
 def babysit(
     context: typer.Context,
     target: Annotated[
-        str, typer.Argument(metavar="NAME|FILE", help="A TPU to adopt, or a watchdog file.")
+        str,
+        typer.Argument(
+            metavar="NAME|FILE", help="The name of an existing TPU, or a watchdog file."
+        ),
     ],
     zone: Zone = None,
     project: Project = None,
-    run: Annotated[str | None, _option("The job: bash for every worker.")] = None,
-    setup: Annotated[list[str] | None, _option("Bash for every new TPU. Repeatable.")] = None,
+    run: Annotated[str | None, _option("The job: a bash script that runs on every worker.")] = None,
+    setup: Annotated[
+        list[str] | None, _option("A bash script that prepares each new TPU. Repeatable.")
+    ] = None,
     files: Annotated[
         list[str] | None, _option("Copy this to the job's folder. Repeatable.", "--file")
     ] = None,
     env: Annotated[
-        list[str] | None, _option("For the job. Repeatable.", metavar="KEY=VALUE")
+        list[str] | None,
+        _option("An environment variable for the job. Repeatable.", metavar="KEY=VALUE"),
     ] = None,
     secrets: Annotated[
         list[str] | None, _option("Pass this variable on as a secret. Repeatable.", "--secret")
     ] = None,
     commands: Annotated[
-        list[str] | None, _option("Run here after each recreation. Repeatable.", "--command", "-c")
+        list[str] | None,
+        _option(
+            "A command to run on this machine after each recreation. Repeatable.", "--command", "-c"
+        ),
     ] = None,
     startup_script: Annotated[
-        str | None, _option("Default: tpu_startup.sh beside FILE, or one folder up.")
+        str | None,
+        _option("The startup script. Default: tpu_startup.sh beside FILE, or one folder up."),
     ] = None,
     secrets_in_metadata: Annotated[
-        bool | None, _option("Give the startup script its secrets, readable by all TPU viewers.")
+        bool | None,
+        _option(
+            "Put the startup script's secrets in the TPU's metadata, "
+            "where anyone who can see the TPU can read them."
+        ),
     ] = None,
-    stall: Annotated[str | None, _time("Restart a job that shows no progress this long.")] = None,
-    stall_startup: Annotated[str | None, _time("A job this young may be silent.")] = None,
-    heartbeat: Annotated[str | None, _option("Progress is a touch of this file.")] = None,
-    grace: Annotated[str | None, _time("From SIGTERM to SIGKILL. Default: 1m.")] = None,
+    stall: Annotated[
+        str | None, _time("Restart a job that shows no progress for this long.")
+    ] = None,
+    stall_startup: Annotated[
+        str | None, _time("Do not apply --stall for this long after the job starts.")
+    ] = None,
+    heartbeat: Annotated[
+        str | None, _option("A file that the job touches to show progress. Needs --stall.")
+    ] = None,
+    grace: Annotated[
+        str | None, _time("How long a job has between SIGTERM and SIGKILL. Default: 1m.")
+    ] = None,
     restarts: Annotated[
-        int | None, _option("Quick failures in a row to allow. Default: 3.")
+        int | None, _option("How often in a row to restart a job that fails quickly. Default: 3.")
     ] = None,
-    diagnostics: Annotated[bool | None, _option("Keep the job's Python stacks.")] = None,
+    diagnostics: Annotated[bool | None, _option("Record the job's Python stack traces.")] = None,
     release: Annotated[bool | None, _option("Delete the TPU when the job is over.")] = None,
     release_addresses: Annotated[
-        bool | None, _option("Out of address quota, delete unused addresses named tpu-*.")
+        bool | None,
+        _option("If the quota of IP addresses runs out, delete unused addresses named tpu-*."),
     ] = None,
-    queue_timeout: Annotated[str | None, _time("Give up without a TPU. Default: never.")] = None,
-    max_preemptions: Annotated[int | None, _option("Default: no limit.")] = None,
+    queue_timeout: Annotated[
+        str | None, _time("Give up after waiting this long for a TPU. Default: never.")
+    ] = None,
+    max_preemptions: Annotated[
+        int | None, _option("Give up after more preemptions than this. Default: no limit.")
+    ] = None,
     repair_timeout: Annotated[
-        str | None, _time("Replace a TPU under maintenance this long. Default: 30m.")
+        str | None,
+        _time("Replace a TPU that has been under maintenance for this long. Default: 30m."),
     ] = None,
     interval: Annotated[
-        float | None, typer.Option("--interval", "-i", min=0.05, help="Seconds between looks.")
+        float | None,
+        typer.Option("--interval", "-i", min=0.05, help="Seconds between checks of the TPU."),
     ] = None,
     forget: Annotated[
-        bool, _option("End the watch, and leave the TPU as it is.", "--forget")
+        bool, _option("Stop babysitting, and leave the TPU as it is.", "--forget")
     ] = False,
     cluster: NoCluster = None,
 ) -> None:

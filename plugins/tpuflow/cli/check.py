@@ -13,7 +13,7 @@ def check(
     paths: Annotated[list[Path], typer.Argument(help="Suites, fleets, or folders of them.")],
     as_json: Json = False,
 ) -> None:
-    """Check files offline, and list their tests and the most they can cost. Exits 0 or 2."""
+    """Check files offline, and list their tests and maximum cost. Exits 2 if one is broken."""
     from tpuflow.cli.check_output import file_as_json, print_file
     from tpuflow.settings import Settings
     from tpuflow.tools.checking.files import check_paths

@@ -94,7 +94,7 @@ def _suite_costs(bounds: Sequence[Bound], settings: Settings) -> Iterator[str]:
         once = _known_sum([bound.cost_of("run") for bound in bounds])
         yield f"A run costs at most ${most:,.2f}, or ${once:,.2f} if each test runs only once."
     if unpriced := [bound.test.name for bound in bounds if bound.price is None]:
-        yield f"No price is known for {list_names(unpriced)}, whose time is in no sum."
+        yield f"No price is known for {list_names(unpriced)}, so the totals leave that cost out."
     yield from _price_notes([p for bound in bounds for p in places_of_test(bound.test)], settings)
 
 
@@ -116,7 +116,10 @@ def _host_prices(fleet: FleetSpec, settings: Settings) -> list[float | None]:
 
 def _price_notes(places: Sequence[Place], settings: Settings) -> Iterator[str]:
     if names := without_spot_price(places, settings):
-        yield f"Spot {', '.join(names)} is counted at the full price. Set `prices` to give yours."
+        yield (
+            f"Spot {', '.join(names)} is counted at the full price. "
+            "Put your spot price in the setting `prices`."
+        )
 
 
 def _known_sum(costs: Sequence[float | None]) -> float | None:

@@ -24,7 +24,12 @@ UNLIMITED_WIDTH = 100_000
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Project = Annotated[
-    str | None, typer.Option("--project", "-p", help="Default: the setting, then gcloud's.")
+    str | None,
+    typer.Option(
+        "--project",
+        "-p",
+        help="The Google Cloud project. Default: TPUFLOW_PROJECT, then gcloud's project.",
+    ),
 ]
 
 

@@ -8,7 +8,10 @@ import typer
 def demo(
     bisect: Annotated[
         bool,
-        typer.Option("--bisect", help="Instead, watch a nightly find the commit that slowed it."),
+        typer.Option(
+            "--bisect",
+            help="Run the other demo, in which a nightly finds the commit that slowed it.",
+        ),
     ] = False,
 ) -> None:
     """Run a JAX benchmark on an emulated TPU, preempt it mid-run, and watch it recover."""
@@ -26,7 +29,10 @@ def up(
     port: Annotated[
         int | None,
         typer.Option(
-            min=0, max=65535, help="Default: as last time, or 8080. If it is in use, another."
+            min=0,
+            max=65535,
+            help="Airflow's port. Default: the last one used, or 8080. If it is taken, "
+            "a free one is chosen.",
         ),
     ] = None,
 ) -> None:

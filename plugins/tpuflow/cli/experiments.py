@@ -51,9 +51,10 @@ class Subject:
 def compare(
     subject: Subject,
     base: Annotated[
-        str | None, _build("A git ref or an image's tag. Default: the test's own.")
+        str | None,
+        _build("The build to compare against: a git ref or an image tag. Default: the test's own."),
     ] = None,
-    head: Annotated[str | None, _build("The one to judge. Default: the test's own.")] = None,
+    head: Annotated[str | None, _build("The build to judge. Default: the test's own.")] = None,
     base_set: Annotated[
         list[str] | None,
         typer.Option(metavar=ASSIGNMENT, help="Change a field for the base. Repeatable."),
@@ -66,7 +67,7 @@ def compare(
         float | None,
         typer.Option(
             metavar="PERCENT",
-            help="The least change that matters. Default: a metric's `percent`, else 2.",
+            help="The smallest change that matters. Default: a metric's `percent`, else 2.",
         ),
     ] = None,
     output: Output = Format.TABLE,
@@ -97,11 +98,16 @@ def bisect(
     subject: Subject,
     good: Annotated[
         str | None,
-        _build("A git ref or an image's tag. Default: from the test's open regression."),
+        _build(
+            "A good build: a git ref or an image tag. Default: from the test's open regression."
+        ),
     ] = None,
-    bad: Annotated[str | None, _build("A later one. Default with --good: the test's own.")] = None,
+    bad: Annotated[
+        str | None, _build("A later build that is bad. Default with --good: the test's own.")
+    ] = None,
     metric: Annotated[
-        str | None, typer.Option(help="Default: the one that differs most clearly.")
+        str | None,
+        typer.Option(help="The metric to follow. Default: the one that differs most clearly."),
     ] = None,
 ) -> None:
     """Find the build that made a test slower or made it fail. Exits 0 only if it names one."""

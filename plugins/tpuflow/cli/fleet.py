@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from tpuflow.tools.fleet.report import HostResult, Report
 
 app = typer.Typer(
-    help="Drive many TPUs and VMs at once. Exits 1 if any host fails or is unknown.",
+    help="Manage many TPUs and VMs at once. Exits 1 if any host fails or is unknown.",
     no_args_is_help=True,
 )
 
@@ -44,8 +44,10 @@ class Hosts:
     group: Annotated[
         str | None, typer.Option("--group", "-g", help="Only groups of this name.")
     ] = None
-    count: Annotated[int | None, typer.Option(help="Only this many indices.")] = None
-    offset: Annotated[int | None, typer.Option(help="The first index.")] = None
+    count: Annotated[
+        int | None, typer.Option(help="Only this many indices, starting at --offset.")
+    ] = None
+    offset: Annotated[int | None, typer.Option(help="Only hosts from this index on.")] = None
     only: Annotated[str | None, typer.Option(help="Only these indices, such as 3,7,10-19.")] = None
     project: Project = None
     as_json: Json = False
@@ -74,7 +76,10 @@ class RunOptions:
         typer.Option(help="The name of a local variable to pass on, masked. Repeatable."),
     ] = None
     detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Only start it; skip busy hosts.")
+        bool,
+        typer.Option(
+            "--detach", "-d", help="Start it in the background and return. Busy hosts are skipped."
+        ),
     ] = False
     job: JobName = "job"
     timeout: Annotated[str | None, typer.Option(help="Stop it after this long, such as 10m.")] = (
@@ -98,7 +103,10 @@ class RunOptions:
 def up(
     hosts: Hosts,
     allow_ssh_from: Annotated[
-        str | None, typer.Option(metavar="RANGE", help="Make a firewall rule for SSH from here.")
+        str | None,
+        typer.Option(
+            metavar="RANGE", help="Create a firewall rule that allows SSH from this address range."
+        ),
     ] = None,
     timeout: Timeout = "30m",
     user: User = None,
@@ -140,7 +148,9 @@ def status(hosts: Hosts) -> None:
 @grouped
 def run(
     hosts: Hosts,
-    command: Annotated[str, typer.Argument(help="For bash, quoted. {index} is filled in.")],
+    command: Annotated[
+        str, typer.Argument(help="A bash command, in quotes. {index} becomes each host's index.")
+    ],
     options: RunOptions,
     user: User = None,
 ) -> None:
@@ -188,7 +198,9 @@ def copy(
 def follow(
     hosts: Hosts,
     job: JobName = "job",
-    wait: Annotated[bool, typer.Option(help="Stay until it has ended everywhere.")] = True,
+    wait: Annotated[
+        bool, typer.Option(help="Keep following until the work has ended on every host.")
+    ] = True,
     user: User = None,
 ) -> None:
     """Show the log of detached work, and how it ended."""
@@ -219,8 +231,8 @@ def _perform(
     except KeyboardInterrupt:
         standing = compact(sorted(fleet.standing)) or "see `tpuflow fleet status`"
         echo(
-            f"Interrupted. Detached work and setup go on. Up or asked for, and costing money "
-            f"until `tpuflow fleet down`: {standing}.",
+            "Interrupted. Detached work and setup go on. These hosts are up or requested, "
+            f"and cost money until `tpuflow fleet down`: {standing}.",
             err=True,
         )
         raise typer.Exit(INTERRUPTED) from None

@@ -11,9 +11,9 @@ import typer
 from tpuflow.core.errors import BadInput
 from tpuflow.demo.project import shipped_project
 
-INCLUDED = ("fleets", "kubernetes", "suites", "terraform", "workloads")
+INCLUDED = ("fleets", "github", "gke", "kubernetes", "suites", "terraform", "workloads")
 #: Only these are copied, since a checkout may also hold caches and Terraform's state.
-SUFFIXES = (".py", ".sh", ".tf", ".yaml")
+SUFFIXES = (".py", ".sh", ".tf", ".yaml", ".yml")
 #: Cloud Composer gives tasks no include/, so what they read moves under dags/.
 READ_BY_TASKS = ("include/fleets/", "include/suites/", "include/workloads/")
 IGNORED = (".env", ".airflow/", ".tpuflow/", "__pycache__/", ".terraform/", "*.tfstate*")
@@ -44,9 +44,15 @@ TPUFLOW_PRELOAD=true
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(help="Made if need be. No file in it is replaced.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(help="The project's folder, created if needed. Existing files are kept."),
+    ],
     composer: Annotated[
-        bool, typer.Option("--composer", help="Put suites and workloads under dags/.")
+        bool,
+        typer.Option(
+            "--composer", help="Put suites and workloads under dags/, for Cloud Composer."
+        ),
     ] = False,
 ) -> None:
     """Write an Airflow project: DAGs, suites, Terraform and settings."""

@@ -37,13 +37,17 @@ def list_tpus(
     names: Annotated[
         list[str] | None, typer.Option("--tpu", "-t", help="Only this name or number. Repeatable.")
     ] = None,
-    silent: Annotated[bool, typer.Option("--silent", "-s", help="A --tpu may be absent.")] = False,
+    silent: Annotated[
+        bool, typer.Option("--silent", "-s", help="Do not fail if a --tpu is absent.")
+    ] = False,
     wide: Wide = False,
-    color: Annotated[bool | None, typer.Option(help="Default: on a terminal.")] = None,
+    color: Annotated[
+        bool | None, typer.Option(help="Use colors. Default: only on a terminal.")
+    ] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """List TPUs and queued resources. Exits 1 if a place did not answer or a --tpu is absent."""
+    """List TPUs and queued resources. Exits 1 if the list is incomplete or a --tpu is absent."""
     from tpuflow.backends.inventory import matching
 
     inventory = fetch_inventory(load_settings(project), zone)
@@ -106,7 +110,7 @@ def _as_json(entry: "ListedTpu") -> dict[str, object]:
 
 def _unknown(inventory: "Inventory") -> str:
     zones = ", ".join(inventory.unreachable)
-    silent = [f"Unknown, as they did not answer: {zones}"] if zones else []
+    silent = [f"These did not answer, so their TPUs are not listed: {zones}"] if zones else []
     return "\n".join([*silent, *(f"Unknown: {error}" for error in inventory.errors)])
 
 

@@ -52,14 +52,17 @@ def _read_zone(text: str | None) -> str | None:
 
 
 Name = Annotated[
-    str, typer.Argument(help="A name, or the number it ends with.", autocompletion=_complete_name)
+    str,
+    typer.Argument(
+        help="The TPU's name, or the number that it ends with.", autocompletion=_complete_name
+    ),
 ]
 Zone = Annotated[
     str | None,
     typer.Option(
         "--zone",
         "-z",
-        help="In full, or like euw4a.",
+        help="The zone, such as europe-west4-a, or euw4a for short.",
         callback=_read_zone,
         autocompletion=_complete_zone,
     ),

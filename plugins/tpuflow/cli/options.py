@@ -75,7 +75,7 @@ def confirm(question: str, yes: bool) -> None:
     except typer.Abort:
         if sys.stdin.isatty():
             raise
-        raise BadInput("Nobody is there to confirm. Pass --yes.") from None
+        raise BadInput("There is no terminal to ask for confirmation. Pass --yes.") from None
     if not agreed:
         raise typer.Abort
 

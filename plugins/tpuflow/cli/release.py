@@ -22,15 +22,21 @@ LOCK_SECONDS = 600
 
 
 def release(
-    name: Annotated[str | None, typer.Argument(help="As the waiting run gives it.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="The TPU's name, as shown in the log of the run that is waiting."),
+    ] = None,
     killed: Annotated[
-        bool, typer.Option("--killed", help="Release all that runs killed on this machine left.")
+        bool,
+        typer.Option(
+            "--killed", help="Release the TPUs of all runs that were killed on this machine."
+        ),
     ] = False,
     zone: Zone = None,
     project: Project = None,
     yes: Yes = False,
 ) -> None:
-    """Free a dead run's turn under `max_tpus`, with its TPU, or its lock on a borrowed TPU."""
+    """Free what a dead run holds: its TPU and `max_tpus` slot, or its lock on a borrowed TPU."""
     if killed == (name is not None):
         raise BadInput("Give either a name or --killed.")
     if name is None:
@@ -51,7 +57,7 @@ def _release_killed_runs(project: str | None) -> None:
     if not released:
         echo("No killed run has left anything on this machine.")
     if not all(released):
-        raise TpuflowError("Not all was released. See `tpuflow list`, and try again.")
+        raise TpuflowError("Some TPUs could not be released. See `tpuflow list`, and try again.")
 
 
 def _free_slot(name: str, command: TpuCommand, yes: bool) -> bool:
@@ -67,8 +73,12 @@ def _free_slot(name: str, command: TpuCommand, yes: bool) -> bool:
     if target is None:
         project = command.settings.project
         echo(f"There is no TPU {name} in {project}. For another project, pass --project.", err=True)
-    what = f"Delete {target}, and free its turn" if target else f"Free the turn of {name}"
-    confirm(f"{what}? Only if its run is dead.", yes)
+    what = (
+        f"Delete {target}, and free its `max_tpus` slot"
+        if target
+        else f"Free the `max_tpus` slot of {name}"
+    )
+    confirm(f"{what}? Do this only if its run is dead.", yes)
     if target:
         command.with_admin(name, lambda admin: admin.delete(target, wait=True))
     for key in keys:
@@ -81,7 +91,9 @@ def _free_lock(name: str, command: TpuCommand, yes: bool) -> None:
     from tpuflow.tools.tpus.ssh import choose_login, enter
 
     target = command.locate(name)
-    target.refuse_pods("which nobody borrows, and its run holds no turn. Use `tpuflow delete`.")
+    target.refuse_pods(
+        "which cannot be borrowed, and its run holds no `max_tpus` slot. Use `tpuflow delete`."
+    )
     login = choose_login(command.settings, target.status, None, for_jobs=True)
 
     async def look(admin: "TpuAdmin") -> "tuple[Access, str]":
@@ -91,12 +103,14 @@ def _free_lock(name: str, command: TpuCommand, yes: bool) -> None:
         if silent := [view for view in views if view.trouble]:
             raise TpuflowError(f"Worker {silent[0].index} does not answer: {silent[0].detail}")
         if not (holders := [view.locked_by for view in views if view.locked_by]):
-            raise BadInput(f"No run holds a lock on {name}, or a turn under that name.")
+            raise BadInput(f"No run holds a lock on {name}, or a `max_tpus` slot under that name.")
         return access, holders[0]
 
     access, holder = command.with_admin(name, look)
     confirm(
-        f"{name} is in use by {holder}. End its job, and unlock? Only if that run is dead.", yes
+        f"{name} is in use by {holder}. End its job, and unlock the TPU? "
+        "Do this only if that run is dead.",
+        yes,
     )
     command.with_admin(name, lambda _: _take_over(access, holder))
     echo(f"{name}: released.")

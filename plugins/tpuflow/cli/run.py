@@ -17,11 +17,15 @@ def run(
         typer.Option(metavar="GLOB", help="Only this test, or those like 'llama-*'. Repeatable."),
     ] = None,
     failed: Annotated[
-        bool, typer.Option("--failed", help="Run only the tests whose latest result is no pass.")
+        bool, typer.Option("--failed", help="Run only the tests whose latest result did not pass.")
     ] = False,
     date: Annotated[
         str | None,
-        typer.Option(metavar="YYYY-MM-DD", help="Run and file this night, as a backfill does."),
+        typer.Option(
+            metavar="YYYY-MM-DD",
+            help="Run the suite for this night, and store the results under it, "
+            "as a backfill does.",
+        ),
     ] = None,
     assignments: Annotated[
         list[str] | None,

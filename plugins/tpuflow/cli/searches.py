@@ -93,7 +93,7 @@ class Search:
         try:
             bisecting.store_bisection(self.run.settings, plan, found)
         except StoreDown as error:
-            echo(f"This is not stored with the regression. {error}", err=True)
+            echo(f"The bisection could not be stored with the regression. {error}", err=True)
         return found, ending
 
 

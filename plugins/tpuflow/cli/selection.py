@@ -65,7 +65,8 @@ def choose_failed(
     when = f" for {night}" if night else ""
     if not (results := [result for test in among if (result := latest(test.name))]):
         raise BadInput(
-            f"--failed: these tests of {suite.name} have no result{when} yet. Run them without it."
+            f"--failed: these tests of {suite.name} have no result{when} yet. "
+            "Run them without --failed."
         )
     if never_run := [test.name for test in among if not latest(test.name)]:
         echo(f"Left out, for having no result{when}: {list_names(never_run)}.", err=True)

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from tpuflow.tools.access import Access
     from tpuflow.tools.tpus.workers import Entered
 
-Workers = Annotated[str, typer.Option("--worker", "-w", help="Such as 2, 0-3 or all.")]
+Workers = Annotated[
+    str, typer.Option("--worker", "-w", help="Which workers, such as 2, 0-3 or all.")
+]
 _REMOTE_PATH = re.compile(r"(?:([\w.-]+)@)?([\w.~+%-]+):(.*)", re.DOTALL)
 
 
@@ -33,7 +35,8 @@ def ssh(
     zone: Zone = None,
     workers: Workers = "0",
     flags: Annotated[
-        list[str] | None, typer.Option("--ssh-flag", "-l", help="For ssh. Repeatable.")
+        list[str] | None,
+        typer.Option("--ssh-flag", "-l", help="A flag to pass to ssh. Repeatable."),
     ] = None,
     user: User = None,
     project: Project = None,
@@ -105,8 +108,12 @@ def logs(
     name: Name,
     zone: Zone = None,
     workers: Workers = "all",
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=1, help="For each worker.")] = 100,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing the log until the job ends.")
+    ] = False,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", min=1, help="How many lines to show for each worker.")
+    ] = 100,
     user: User = None,
     project: Project = None,
 ) -> None:
@@ -149,7 +156,7 @@ def stacks(
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Show where a live job's Python is on each worker, the odd one out first."""
+    """Show a running job's Python stack on each worker. Workers that differ come first."""
     import asyncio
 
     from tpuflow.core.stacks import group_stacks, render_stacks

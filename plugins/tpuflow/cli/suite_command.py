@@ -94,7 +94,11 @@ class SuiteCommand:
     def _plan(self) -> list[PlannedLease]:
         tests, earlier = self.choice.tests, self.choice.earlier_suite_run_id
         if names := list_names(needs_left_out(self.suite, tests)):
-            echo(f"Needed, but left out, so not run or waited for: {names}.", err=True)
+            echo(
+                "These tests are in `needs` but were not selected, "
+                f"so they are not run or waited for: {names}.",
+                err=True,
+            )
         return plan_suite(self.suite, tests, self.settings, self.night, self.changes, earlier)
 
     def _print(self, results: Sequence[Result], output: Format) -> None:
@@ -112,7 +116,7 @@ def _notify(
     # Whoever stops a run at its keyboard knows. Nobody knows of one that a supervisor has stopped.
     is_stopped_by_hand = interrupts.stop.is_set() and os.isatty(0)
     if interrupts.insisted:
-        alerts.send_nothing("the run was left in a hurry")
+        alerts.send_nothing("the run was interrupted twice")
     elif is_stopped_by_hand and not (asked or any(result.leaked for result in results)):
         alerts.send_nothing("the run was stopped by hand")
     else:

@@ -49,7 +49,7 @@ class Interrupts:
         if not self.stop.is_set():
             self.stop.set()
             self._log.write(
-                "Stopping, and giving the TPUs back. Ctrl-C again leaves without waiting."
+                "Stopping, and releasing the TPUs. Press Ctrl-C again to exit without waiting."
             )
         elif number == signal.SIGINT and not self.insisted:
             self.insisted = True

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 
 Projects = Annotated[
     list[str] | None,
-    typer.Option("--project", "-p", help="Repeatable. Default: the usual one, and the clusters'."),
+    typer.Option(
+        "--project",
+        "-p",
+        help="A project to sweep. Repeatable. Default: your project, "
+        "and those of the setting `clusters`.",
+    ),
 ]
 
 

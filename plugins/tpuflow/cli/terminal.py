@@ -93,7 +93,10 @@ class Log:
         self._waiting.put(None)
         self._writer.join()
         if self._dropped:
-            echo(f"{self._dropped:,} messages were dropped while nobody read them.", err=True)
+            echo(
+                f"{self._dropped:,} messages were dropped, because the output was not being read.",
+                err=True,
+            )
 
     def write(self, text: str) -> None:
         try:

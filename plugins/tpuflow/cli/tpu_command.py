@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-NoWait = Annotated[bool, typer.Option("--async", help="Return once the cloud has taken the call.")]
+NoWait = Annotated[
+    bool, typer.Option("--async", help="Return as soon as Google has accepted the request.")
+]
 
 
 @dataclass(frozen=True)

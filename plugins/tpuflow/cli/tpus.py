@@ -21,7 +21,7 @@ Runtime = Annotated[
     str | None, typer.Option("--version", "--runtime", "-v", help="The TPU VM's software version.")
 ]
 Unlisted = Annotated[
-    bool, typer.Option("--allow-unlisted", help="Take a version that the zone does not list.")
+    bool, typer.Option("--allow-unlisted", help="Allow a version that the zone does not list.")
 ]
 Repeated = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Repeatable.")]
 
@@ -30,35 +30,55 @@ Repeated = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="
 def create(
     command: TpuCommand,
     accelerator: Annotated[
-        str, typer.Option("--accelerator-type", "--accelerator", "-a", help="Such as v6e-8.")
+        str,
+        typer.Option(
+            "--accelerator-type", "--accelerator", "-a", help="The type of TPU, such as v6e-8."
+        ),
     ],
-    name: Annotated[str, typer.Argument(help="A name, a number, or N+ for the next free.")] = "0+",
+    name: Annotated[
+        str, typer.Argument(help="A name, a number, or N+ for the first free number from N.")
+    ] = "0+",
     tier: Annotated[
-        str, typer.Option(help="Or spot, preemptible, reserved or flex-start.")
+        str, typer.Option(help="One of on-demand, spot, preemptible, reserved or flex-start.")
     ] = "on-demand",
-    queued: Annotated[bool, typer.Option("--queued", help="Wait in line for capacity.")] = False,
-    compute: Annotated[
-        bool, typer.Option("--compute", help="On Compute Engine, as TPU7x always is.")
+    queued: Annotated[
+        bool, typer.Option("--queued", help="Use a queued resource, which waits for capacity.")
     ] = False,
-    reservation: Annotated[str | None, typer.Option(help="With --tier reserved.")] = None,
-    boot_image: Annotated[str | None, typer.Option(help="With --compute: PROJECT/FAMILY.")] = None,
-    boot_disk_gb: Annotated[int, typer.Option(help="With --compute.")] = 500,
+    compute: Annotated[
+        bool, typer.Option("--compute", help="Create it on Compute Engine. TPU7x always is.")
+    ] = False,
+    reservation: Annotated[
+        str | None, typer.Option(help="The reservation to use, with --tier reserved.")
+    ] = None,
+    boot_image: Annotated[
+        str | None, typer.Option(help="The boot image, as PROJECT/FAMILY. Needs --compute.")
+    ] = None,
+    boot_disk_gb: Annotated[
+        int, typer.Option(help="The size of the boot disk. Needs --compute.")
+    ] = 500,
     runtime: Runtime = None,
     disks: Annotated[
-        list[str] | None, typer.Option("--data-disk", help="NAME or NAME:read-only. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--data-disk", help="A disk to attach, as NAME or NAME:read-only. Repeatable."
+        ),
     ] = None,
     description: Annotated[str | None, typer.Option("--description", "-d")] = None,
     network: Annotated[str | None, typer.Option("--network", "-n")] = None,
     subnetwork: str | None = None,
     cidr: Annotated[
-        str | None, typer.Option("--range", "-r", help="A /29 for its address.")
+        str | None, typer.Option("--range", "-r", help="A /29 CIDR block for the TPU's address.")
     ] = None,
     external_ips: Annotated[bool, typer.Option("--external-ips/--internal-ips")] = True,
     service_account: str | None = None,
     label: Repeated = None,
     metadata: Repeated = None,
-    startup_script: Annotated[Path | None, typer.Option(help="Runs as root at each boot.")] = None,
-    expires: Annotated[str | None, typer.Option(help="Let the sweeper delete it then: 8h.")] = None,
+    startup_script: Annotated[
+        Path | None, typer.Option(help="A script that runs as root at each boot.")
+    ] = None,
+    expires: Annotated[
+        str | None, typer.Option(help="Let the sweeper delete the TPU after this long, such as 8h.")
+    ] = None,
     cluster: NoCluster = None,
 ) -> None:
     """Create a TPU, and wait until it is ready."""
@@ -155,10 +175,17 @@ def recreate(
     name: Name,
     command: TpuCommand,
     runtime: Runtime = None,
-    preempted: Annotated[bool, typer.Option("--preempted", help="Only if it is lost.")] = False,
+    preempted: Annotated[
+        bool,
+        typer.Option("--preempted", help="Recreate it only if it was preempted or otherwise lost."),
+    ] = False,
     commands: Annotated[
         list[str] | None,
-        typer.Option("--command", "-c", help="Run here once it is ready. Repeatable."),
+        typer.Option(
+            "--command",
+            "-c",
+            help="A command to run on this machine once the TPU is ready. Repeatable.",
+        ),
     ] = None,
     retry: Annotated[
         float | None, typer.Option(min=0.1, help="Seconds after which to retry a failed create.")
@@ -209,7 +236,11 @@ def _call_off(key: str, command: TpuCommand, yes: bool) -> None:
     project, zone, name = key.split("/")
     if command.dry_run:
         return command.reply(name, zone, "would end its babysitter's watch")
-    confirm(f"{name} is gone for now. End its babysitter's watch, and what that asks for?", yes)
+    confirm(
+        f"{name} is gone for now. End its babysitter's watch, "
+        "and cancel its request for a new TPU?",
+        yes,
+    )
     command.with_admin(name, lambda admin: admin.call_off(project, zone, name))
     return command.reply(name, zone, "deleted")
 

@@ -44,7 +44,7 @@ _REMEDIES = {
     "cloud-tpu.iam.gserviceaccount.com, has the role Cloud TPU API Service Agent.",
 }
 _LOG_IN = (
-    "Run `gcloud auth application-default login`, or mend the key file, the Airflow connection "
+    "Run `gcloud auth application-default login`, or fix the key file, the Airflow connection "
     "or the impersonation that is in use."
 )
 _BY_CODE = {
@@ -96,7 +96,7 @@ def classify_login(error: Exception, http_status: int | None = None) -> Fault:
     if _is_refusal(error, http_status):
         message = f"Google refused the login ({cause}). {_LOG_IN}"
         return Fault(kind=FaultKind.DENIED, message=message)
-    message = f"Google's token server is out of reach or in trouble ({cause})."
+    message = f"Google's token server cannot be reached, or returned an error ({cause})."
     return Fault(kind=FaultKind.TRANSIENT, message=message)
 
 

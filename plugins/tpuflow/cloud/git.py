@@ -76,7 +76,7 @@ class GitRepository:
         if shared:
             raise BadInput(
                 f"{pair} are on different branches, and neither leads to the other. "
-                f"Try {shared[:10]}, where they part, as the good one."
+                f"Try {shared[:10]}, their common ancestor, as the good one."
             )
         raise BadInput(f"{pair} are unrelated: they share no history.{self._if_shallow()}")
 

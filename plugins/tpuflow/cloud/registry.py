@@ -70,7 +70,10 @@ class Repository:
                 return tags
             url = url.join(response.links["next"]["url"])
             if url.netloc != self._base.netloc:
-                raise BadInput(f"The tag list of {self.name} leads on to {url.host}, another host.")
+                raise BadInput(
+                    f"The tag list of {self.name} continues on another host, {url.host}, "
+                    "which tpuflow does not follow."
+                )
         raise BadInput(f"The tag list of {self.name} is over the limit of {MAX_PAGES} pages.")
 
     def digest(self, reference: str) -> str | None:

@@ -69,7 +69,10 @@ class RestApi:
 
     async def call(self, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
         if self.is_off_limits:
-            message = f"{self._title} at {self._endpoint} is not called, as the TPU API is local."
+            message = (
+                f"{self._title} at {self._endpoint} was not called, "
+                "because tpuflow is set to use the emulator."
+            )
             raise CloudError(Fault(kind=FaultKind.INVALID, message=message, api_disabled=True))
         headers = await self._authorization()
         try:

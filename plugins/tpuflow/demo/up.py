@@ -23,7 +23,7 @@ A suite that you save in {suites} shows within 30 s.
 To use `tpuflow` on this emulator, run this in another terminal, after each start:
   . {activate}
 Then `tpuflow list` shows the TPUs, `tpuflow ssh NAME` logs in to one that is kept
-after a failure, and `tpuflow delete NAME` lets go of it early.
+after a failure, and `tpuflow delete NAME` deletes it early.
 
 Ctrl-C stops everything."""
 

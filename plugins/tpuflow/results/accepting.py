@@ -33,7 +33,7 @@ def accept(
     histories = {key: _history(store, ids[key]) for key in chosen}
     for history in histories.values():
         if kind := _outside(result, history):
-            raise BadInput(f"{kind} is not part of the baseline, so it cannot move it.")
+            raise BadInput(f"{kind} is not part of the baseline, so it cannot be accepted.")
     settled = accepted_levels(store, result)
     for key in chosen.keys() - settled.keys():
         level, place = (

@@ -71,7 +71,7 @@ def _check(result: Result) -> None:
                 f"has the {kind} {name[:60]!r}. A name has up to 250 letters, digits, _, . and -."
             )
     if not (1 <= result.slices <= MAX_SLICES and 0 <= result.generation < 2**63):
-        raise BadInput(f"needs 1 to {MAX_SLICES:,} slices, and a generation that fits 63 bits.")
+        raise BadInput(f"needs 1 to {MAX_SLICES:,} slices, and a `generation` that fits 63 bits.")
     for metric in result.metrics:
         _check_metric(metric)
     _check_name(result.run)
@@ -111,7 +111,10 @@ def _id(realm: str, dag: str, test: str, run: str) -> str:
 
 def _check_realm(given: object, realm: str) -> None:
     if given and given != realm:
-        raise BadInput(f"is from the realm {given!r}, and cannot be mixed into {realm!r}.")
+        raise BadInput(
+            f"is one of the {given!r} results, "
+            f"which are kept apart from the {realm!r} results (see the setting `realm`)."
+        )
 
 
 @contextmanager

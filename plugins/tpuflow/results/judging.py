@@ -148,7 +148,7 @@ def _explain(metric: MetricResult, rule: Metric) -> str:
     if metric.since:
         parts.append(f"since {metric.since}")
     if metric.finding is Finding.ENVIRONMENT:
-        parts.append("with the last good build as slow, so something around it has changed")
+        parts.append("but the last good build is as slow, so the environment has changed")
     if metric.finding is Finding.NOISE:
         parts.append("on each night's first run, though not when it is repeated")
     if metric.final is not None and within_bounds(metric.value, rule):

@@ -70,11 +70,11 @@ def _record(settings: Settings, entry: PendingResult) -> Result:
         try:
             spool.add(entry)
         except OSError as failure:  # A full disk stops SQLite and the spool alike.
-            lost = f"The result cannot wait in {spool.folder} either: {failure.strerror}."
+            lost = f"The result cannot be saved in {spool.folder} either: {failure.strerror}."
             log.warning("%s %s", error, lost)
             warning = f"{lost} This is the only copy."
             return unstored.model_copy(update={"warnings": (*unstored.warnings, warning)})
-        log.warning("%s The result waits in %s.", error, spool.folder)
+        log.warning("%s The result is saved in %s until the store is back.", error, spool.folder)
         return unstored
 
 
@@ -87,7 +87,11 @@ def open_store(settings: Settings) -> Store:
             judge_and_save(store, entry)
         except Exception as error:  # Drivers refuse a value with errors of their own.
             Store.open(settings)  # If this works, the entry is at fault, and must not block others.
-            log.warning("The spooled result %s was refused. %s", entry.result.id, error)
+            log.warning(
+                "The store refused the result %s, which was saved while it was down. %s",
+                entry.result.id,
+                error,
+            )
             return False
         return True
 

@@ -21,7 +21,11 @@ def note_search(settings: Settings, plan: Plan, dag: str, test: str) -> None:
         try:
             _spending(settings).save_search(search.model_copy(update={"dag": dag, "test": test}))
         except StoreDown as error:
-            log.warning("This search's cost may count under %s. %s", search.dag, error)
+            log.warning(
+                "The cost of this comparison or bisection may be listed under %s. %s",
+                search.dag,
+                error,
+            )
 
 
 def record_search(settings: Settings, plan: Plan, journal: Journal) -> None:
@@ -33,7 +37,7 @@ def record_search(settings: Settings, plan: Plan, journal: Journal) -> None:
         spending = _spending(settings)
         spending.save_search((spending.search(search.folder) or search).model_copy(update=used))
     except StoreDown as error:
-        log.warning("This search's cost is not stored. %s", error)
+        log.warning("The cost of this comparison or bisection is not stored. %s", error)
 
 
 def _described(plan: Plan) -> SearchUsage | None:

@@ -49,7 +49,10 @@ class Spool:
             except FileNotFoundError:  # Another process has stored it.
                 continue
             except (OSError, ValidationError):
-                log.warning("Cannot read the spooled result %s; leaving it there.", path)
+                log.warning(
+                    "Cannot read %s, a result saved while the store was down. It is left there.",
+                    path,
+                )
                 continue
             if store(entry):
                 # A page's server may only be able to read here. Storing again does no harm.

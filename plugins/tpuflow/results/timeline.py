@@ -62,7 +62,7 @@ def describe_moves(happened: Iterable[Event]) -> str:
     times = "Once" if moves == 1 else f"{moves} times"
     return (
         f"{times}, new pods could not have the nodes of the old. "
-        "Runs on different nodes were not set against each other."
+        "Runs on different nodes were not compared."
     )
 
 

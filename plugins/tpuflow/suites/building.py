@@ -152,7 +152,7 @@ def _with_source(test: TestSpec, fields: Map, base: Path) -> TestSpec:
     try:
         path = os.path.normpath(base.absolute() / Path(test.source.git).expanduser())
     except RuntimeError:
-        cause = "starts with '~' and a name that is no user's."
+        cause = "starts with '~' and the name of an unknown user."
         raise Problem(cause, *locate(fields, ("source", "git"), None)) from None
     return test.model_copy(update={"source": test.source.model_copy(update={"git": path})})
 

@@ -91,7 +91,10 @@ def _split(assignment: str) -> tuple[str, str]:
     if field.partition(".")[0] in ("name", "matrix"):
         raise Problem("makes the suite's tests, so it can only be changed in the file.", field)
     if field == "needs":
-        raise Problem("can only be changed in the file. --test leaves a need out.", field)
+        raise Problem(
+            "can only be changed in the file. To run a test without those it needs, use --test.",
+            field,
+        )
     if field not in Overrides.model_fields:
         check_path(field, _value(field, text), None, also=Overrides.model_fields)
     if not (text.strip(", \t\n") or field.startswith(_TEXT_MAPS)):

@@ -104,7 +104,10 @@ class _Builder:
                 if isinstance(value, Null):
                     continue
                 if found is not None:
-                    raise Problem("starts a second document. Keep one a file.", line=_line(event))
+                    raise Problem(
+                        "starts a second document. Put each in a file of its own.",
+                        line=_line(event),
+                    )
                 found = value
         return found
 

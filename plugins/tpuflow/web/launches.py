@@ -139,7 +139,7 @@ def _dag_with_test(result: Result) -> DagState:
     if not (dag := dag_runs.find_dag(result.dag)):
         raise BadInput(
             f"Airflow has no DAG {result.dag}: these results were imported, came from a terminal, "
-            "or have outlived it."
+            "or belong to a DAG that was removed."
         )
     paths = {group_id_of(task_id.removesuffix(".plan")) for task_id in dag.task_ids}
     if result.test not in (dag.offered_tests or ()) and group_id_of(result.test) not in paths:

@@ -31,7 +31,10 @@ async def find_endpoint(api: RestApi, settings: Settings, cluster: Cluster) -> E
         raise NoSuchCluster(Fault(kind=FaultKind.NOT_FOUND, message=message))
     endpoint = choose_endpoint(found, settings.gke_route)
     if settings.api_is_local and not is_loopback(urlsplit(endpoint.url).hostname or ""):
-        message = f"The cluster at {endpoint.url} is not called, as the TPU API is local."
+        message = (
+            f"The cluster at {endpoint.url} was not called, "
+            "because tpuflow is set to use the emulator."
+        )
         raise CloudError(Fault(kind=FaultKind.INVALID, message=message))
     return endpoint
 
@@ -49,7 +52,10 @@ def choose_endpoint(cluster: Json, route: str) -> Endpoint:
     }[route]
     if not host:
         is_new = cluster.get("status") == "PROVISIONING"
-        message = f"The cluster {cluster.get('name')} has no such endpoint open: gke_route {route}."
+        message = (
+            f"The cluster {cluster.get('name')} has no open endpoint for gke_route {route}. "
+            "Choose another gke_route."
+        )
         kind = FaultKind.TRANSIENT if is_new else FaultKind.INVALID
         raise CloudError(Fault(kind=kind, message=message))
     authority = None if route == "dns" else at(cluster, "masterAuth", "clusterCaCertificate")

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 def accept(
     which: Which,
     note: Annotated[str, typer.Option(help="Why the new level is fine.")],
-    metric: Annotated[list[str] | None, typer.Option(help="Default: all that regressed.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(help="The metric to accept. Default: all that regressed.")
+    ] = None,
     author: Author = None,
     dag: Dag = None,
     as_json: Json = False,
@@ -55,8 +57,10 @@ def accept(
 
 def exclude(
     which: Which,
-    note: Annotated[str, typer.Option(help="Why it does not belong there.")] = "",
-    undo: Annotated[bool, typer.Option("--undo", help="Put it back.")] = False,
+    note: Annotated[str, typer.Option(help="Why the result is excluded.")] = "",
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Put the result back into the history.")
+    ] = False,
     author: Author = None,
     dag: Dag = None,
     as_json: Json = False,
@@ -119,7 +123,7 @@ def _record_undoing(
 
 def gone(
     which: Which,
-    note: Annotated[str, typer.Option(help="How you know.")],
+    note: Annotated[str, typer.Option(help="How you know that the TPU is gone.")],
     author: Author = None,
     dag: Dag = None,
 ) -> None:

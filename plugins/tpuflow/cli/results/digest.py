@@ -14,7 +14,8 @@ def digest(
     dag: Dag = None,
     owner: Annotated[str | None, typer.Option(help="Only this owner's tests.")] = None,
     output: Annotated[
-        Literal["text", "markdown"], typer.Option("--format", help="Markdown is GitHub's.")
+        Literal["text", "markdown"],
+        typer.Option("--format", help="How to print it. `markdown` is GitHub Markdown."),
     ] = "text",
 ) -> None:
     """Print each DAG's open problems and last night, as its digest does. Sends nothing."""

@@ -15,9 +15,14 @@ from tpuflow.core.errors import BadInput, nearest
 
 def replay(
     file: Annotated[Path, typer.Argument(help="A CSV with one row a night, or an export.")],
-    better: Annotated[Literal["higher", "lower"], typer.Option(help="Which way is good.")],
+    better: Annotated[
+        Literal["higher", "lower"], typer.Option(help="Whether higher or lower values are better.")
+    ],
     column: Annotated[str, typer.Option(help="The column to judge.")] = "value",
-    percent: Annotated[float | None, typer.Option(help="Use the percent rule instead.")] = None,
+    percent: Annotated[
+        float | None,
+        typer.Option(help="Judge by this fixed percentage, as a metric's `percent` does."),
+    ] = None,
     test: Test = None,
     metric: Annotated[str | None, typer.Option(help="Only this metric.")] = None,
     decimal: DecimalMark = None,
@@ -44,11 +49,25 @@ def replay(
 
 def import_results(
     file: Annotated[Path, typer.Argument(help="A CSV of dates and values, or a .jsonl export.")],
-    dag: Annotated[str, typer.Option("--dag", "--suite", help="For rows that name none.")] = "",
-    test: Annotated[str, typer.Option(help="For rows that name none.")] = "",
-    metric: Annotated[str, typer.Option(help="For rows that name none.")] = "",
-    accelerator: Annotated[str, typer.Option(help="For rows that name none.")] = "",
-    better: Annotated[Literal["higher", "lower"] | None, typer.Option(help="Likewise.")] = None,
+    dag: Annotated[
+        str,
+        typer.Option(
+            "--dag", "--suite", help="Used for rows that do not have this column filled in."
+        ),
+    ] = "",
+    test: Annotated[
+        str, typer.Option(help="Used for rows that do not have this column filled in.")
+    ] = "",
+    metric: Annotated[
+        str, typer.Option(help="Used for rows that do not have this column filled in.")
+    ] = "",
+    accelerator: Annotated[
+        str, typer.Option(help="Used for rows that do not have this column filled in.")
+    ] = "",
+    better: Annotated[
+        Literal["higher", "lower"] | None,
+        typer.Option(help="Used for rows that do not have this column filled in."),
+    ] = None,
     decimal: DecimalMark = None,
     dates: Dates = None,
 ) -> None:
@@ -97,7 +116,7 @@ def export(
 def report(
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("tpuflow-report.html"),
     dag: Dag = None,
-    nights: Annotated[int, typer.Option(min=1, max=60, help="How many nights' runs.")] = 14,
+    nights: Annotated[int, typer.Option(min=1, max=60, help="How many nights to include.")] = 14,
     logs: Annotated[bool, typer.Option(help="Show logs of the runs that need attention.")] = True,
 ) -> None:
     """Write the results page as one HTML file that works offline."""
@@ -106,7 +125,9 @@ def report(
 
     store = results_store()
     if dag and dag not in (known := {name for name, _ in store.views.tests()}):
-        raise BadInput(f"{dag!r} has no result in the realm {store.realm!r}.{nearest(dag, known)}")
+        raise BadInput(
+            f"{dag!r} has no result among the {store.realm} results.{nearest(dag, known)}"
+        )
     html = as_html(store, Settings.load(), [dag] if dag else None, nights, logs=logs)
     try:
         output.write_text(html, encoding="utf-8")

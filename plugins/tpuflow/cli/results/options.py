@@ -19,8 +19,13 @@ Test = Annotated[str | None, typer.Option(help="Only this test.")]
 Since = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first night.")]
 Until = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The last night.")]
 Which = Annotated[str, typer.Argument(help="A result's id, TEST for its last run, or TEST@DATE.")]
-Author = Annotated[str | None, typer.Option(help="Default: your login name.")]
-Dates = Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02.")]
+Author = Annotated[
+    str | None, typer.Option(help="Who to record as the author. Default: your login name.")
+]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None,
+    typer.Option(help="Whether a date like 01/02 has the day or the month first."),
+]
 DecimalMark = Annotated[
     Literal["point", "comma"] | None, typer.Option(help="The decimal mark, where it is ambiguous.")
 ]
@@ -60,7 +65,7 @@ def find_result(store: "Store", which: str, dag: str | None, *, measured: bool =
     for result in chain(counted, store.runs.find(selection)):
         if not measured or result.outcome in MEASURED:
             return result
-    raise BadInput(f"There is no result for {which!r} in the realm {store.realm!r}.")
+    raise BadInput(f"There is no result for {which!r} among the {store.realm} results.")
 
 
 def dag_of(store: "Store", test: str, dag: str | None) -> str:
@@ -70,14 +75,16 @@ def dag_of(store: "Store", test: str, dag: str | None) -> str:
         raise BadInput(f"{test!r} is a test of {' and '.join(dags)}. Choose one with --dag.")
     if not dags:
         hint = nearest(test, (name for _, name in tests))
-        raise BadInput(f"There is no result for {test!r} in the realm {store.realm!r}.{hint}")
+        raise BadInput(f"There is no result for {test!r} among the {store.realm} results.{hint}")
     return dags[0]
 
 
 def known_dags(store: "Store", dag: str | None) -> list[str] | None:
     """A misspelt name must not look like a DAG with nothing wrong."""
     if dag and dag not in (known := {name for name, _ in store.views.tests()}):
-        raise BadInput(f"{dag!r} has no result in the realm {store.realm!r}.{nearest(dag, known)}")
+        raise BadInput(
+            f"{dag!r} has no result among the {store.realm} results.{nearest(dag, known)}"
+        )
     return [dag] if dag else None
 
 

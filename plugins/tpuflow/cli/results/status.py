@@ -44,7 +44,7 @@ def status(
     elif problems:
         echo("\n\n".join("\n".join(_cause_lines(cause)) for cause in by_cause(problems)))
     else:
-        echo(f"No results in the realm {store.realm!r}." if is_empty else "No open problems.")
+        echo(f"There are no {store.realm} results." if is_empty else "No open problems.")
     if check and (is_empty or any(problem.side != "quarantined" for problem in problems)):
         raise typer.Exit(1)
 

@@ -70,7 +70,7 @@ def _dag_hint(store: "Store", dag: str | None) -> str:
     dags = {name for name, _ in store.views.tests()}
     if dag is None or dag in dags:
         return ""
-    return f" The realm {store.realm!r} has no results of {dag!r}.{nearest(dag, dags)}"
+    return f" There are no {store.realm} results of {dag!r}.{nearest(dag, dags)}"
 
 
 def _print_usage(by: str, rows: Sequence["UsageRow"], total: "UsageRow") -> None:
@@ -179,7 +179,7 @@ def _describe_plan(found: "Pruning", hint: str) -> Iterator[str]:
         yield f"{dag}: {_how_much(own)}, from {nights[0]} to {nights[-1]}."
     yield f"To remove: {_how_much(found.old)}." if found.old else f"Nothing to remove.{hint}"
     if unnamed := sum(not old.is_named for old in found.old):
-        yield f"No result in this store names {unnamed:,} of them."
+        yield f"No stored result refers to {unnamed:,} of them."
     for why, count in sorted(found.kept.items()):
         yield f"Keeping {_count(count, 'old folder')} {KEPT[why]}."
     if dags := ", ".join(sorted(found.unknown_dags)):

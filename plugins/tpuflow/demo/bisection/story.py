@@ -40,7 +40,10 @@ def tell_confirmation(tonight: Result, last_night: Result) -> None:
     found = tonight.confirmation
     if not (found and found.finding is Finding.BUILD):
         raise TpuflowError(f"The build was not blamed: {tonight.summary()}")
-    check(found.base == last_night.build, f"It was not set against last night's: {found.message}")
+    check(
+        found.base == last_night.build,
+        f"It was not compared with last night's build: {found.message}",
+    )
     check(tonight.attempts == 1, f"It took {tonight.attempts} attempts, not one TPU.")
     plot = text_plot(found.metrics[METRIC].samples)
     _tell("Confirmed against last night's build, on the same TPU", [found.message, *plot])

@@ -23,7 +23,7 @@ SIDES: dict[Side, str] = {
     "cloud": "The cloud",
     "quarantined": "Quarantined",
 }
-OWN_FAILURES = "Only in this run: it does not count, or is not the latest"
+OWN_FAILURES = "Only in this run, which is not the latest or stays out of the history"
 STORE_DOWN = "The store is down, so problems from other runs are not listed."
 LONGEST_SUBJECT, LONGEST_ABSENT = 500, 2000
 

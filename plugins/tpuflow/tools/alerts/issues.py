@@ -79,7 +79,10 @@ class _Sync:
             with self._despite(HTTPStatus.UNPROCESSABLE_ENTITY, subject=problem.test):
                 self._open(problem)
         if waiting := len(new[room:]):
-            self.log(f"{waiting} more get their issues later: a run opens {MAX_NEW_ISSUES} at most")
+            self.log(
+                f"{waiting} more problems get their issues later: "
+                f"a run opens {MAX_NEW_ISSUES} at most"
+            )
         for record in known.values():
             with self._despite(
                 HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY, subject=f"#{record.number}"

@@ -34,7 +34,7 @@ class Mail:
         except smtplib.SMTPResponseException as error:
             raise TpuflowError(f"The mail server answered {error.smtp_code}.") from None
         except (OSError, ValueError) as error:
-            raise TpuflowError(f"The mail was not taken ({type(error).__name__}).") from None
+            raise TpuflowError(f"The mail could not be sent ({type(error).__name__}).") from None
         if refused:
             raise TpuflowError(f"The mail server refused {', '.join(refused)}.")
 

@@ -49,7 +49,7 @@ class Claim:
                 if not _has_died(other):
                     raise AlreadyWatched(
                         f"{self.key} already has a babysitter: {other}. If that one has died, "
-                        f"its claim lapses after {format_duration(LAPSE)}."
+                        f"another can take over after {format_duration(LAPSE)}."
                     )
                 self._claims.give_back(self._claim, other)
 

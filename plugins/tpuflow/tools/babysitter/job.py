@@ -115,7 +115,7 @@ def _own_fields(
 
 def _work(options: WatchOptions, **fields: Any) -> Step:
     if options.heartbeat and not options.stall:
-        raise BadInput("heartbeat needs stall: how long the file may go untouched.")
+        raise BadInput("heartbeat needs stall, which says how long the file may go untouched.")
     stall = None
     if options.stall:
         timing = {"timeout": options.stall, "startup": options.stall_startup}

@@ -195,14 +195,16 @@ def _adoption(found: FoundTpu, now: float) -> tuple[Event, ...]:
     if lease and lease.expires_at is not None:
         raise BadInput(f"{found.name} has an expiry, so it is not meant to be kept alive.")
     if (count := len(found.place.tpu.labels)) > MAX_LABELS:
-        raise BadInput(f"{found.name} has {count} labels, and only {MAX_LABELS} fit beside ours.")
+        raise BadInput(
+            f"{found.name} has {count} labels, and only {MAX_LABELS} fit beside tpuflow's own."
+        )
     return attach(found.place.zone, found.status, now, f"adopted {found.name}")
 
 
 def _as_written(place: Place, watchdog: Watchdog) -> Place:
     """The file describes every TPU from now on. The names stay those of the one that exists."""
     if watchdog.tpu.places(place.project)[0].backend != place.backend:
-        raise BadInput(f"{watchdog.name} is not where the file says: {place}.")
+        raise BadInput(f"{watchdog.name} is on another backend than the file says. It is {place}.")
     tpu = watchdog.tpu.model_copy(update={"slices": place.tpu.slices})
     return place.model_copy(update={"tpu": tpu, "node_fields": {}})
 

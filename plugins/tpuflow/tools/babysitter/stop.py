@@ -24,7 +24,7 @@ async def end_watch(services: Services, project: str, zone: str, name: str) -> S
     except TpuflowError as error:
         services.log(
             f"warning: if it has a babysitter, the watch may not have been ended. {error}\n"
-            f"Once that is mended, run: tpuflow babysit {name} --zone {zone} --forget"
+            f"Once that is fixed, run: tpuflow babysit {name} --zone {zone} --forget"
         )
         return None
     if saved:

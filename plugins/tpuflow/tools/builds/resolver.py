@@ -120,6 +120,8 @@ def _check_ends(test: TestSpec, good: Build, bad: Build) -> None:
             if wanted and not given:
                 raise BadInput(f"The {which} build has no {part}, which {test.name!r} needs.")
             if given and not wanted:
-                raise BadInput(f"The {which} build's {part} is of no use: {test.name!r} has none.")
+                raise BadInput(
+                    f"The {which} build's {part} cannot be used: {test.name!r} has none."
+                )
     if good.identity == bad.identity:
         raise BadInput(f"The good and the bad build are the same: {bad.label}.")

@@ -131,7 +131,7 @@ def _known_metric(wanted: str, job: Job) -> str:
     name = wanted.partition("[")[0]
     known = [each for each, rule in job.metrics.items() if rule.better]
     if name not in known and not any(step.reports for step in job.steps):
-        raise BadInput(f"The test has no metric {name!r} with a direction.{nearest(name, known)}")
+        raise BadInput(f"The test has no metric {name!r} with `better` set.{nearest(name, known)}")
     return wanted
 
 

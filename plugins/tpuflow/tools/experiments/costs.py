@@ -27,21 +27,23 @@ class Budget:
         try:
             seconds = None if time is None else parse_duration(time)
         except BadInput as error:
-            raise BadInput(f"The most time on a TPU: {error}") from None
+            raise BadInput(f"The time limit: {error}") from None
         if seconds == 0:
-            raise BadInput("The most time on a TPU must be above 0.")
+            raise BadInput("The time limit must be above 0.")
         return cls(runs, cost, seconds)
 
     def most_runs(self, fewest: int, usual: int) -> int:
         if self.runs is not None and not fewest <= self.runs <= MOST_RUNS:
-            raise BadInput(f"The most runs must be from {fewest} to {MOST_RUNS}, not {self.runs}.")
+            raise BadInput(
+                f"The limit on runs must be from {fewest} to {MOST_RUNS}, not {self.runs}."
+            )
         return self.runs or usual
 
     def most_seconds(self, settings: Settings, places: tuple[Place, ...], needed: float) -> float:
         limits = [needed, self.seconds or needed]
         if self.cost is not None:
             if not (math.isfinite(self.cost) and self.cost > 0):
-                raise BadInput("The most that it may cost must be above 0, in USD.")
+                raise BadInput("The cost limit must be above 0, in USD.")
             if (price := hourly_price(settings, places)) is None:
                 raise BadInput("This TPU's price is not known beforehand. Limit the time instead.")
             limits.append(self.cost / price * HOUR if price else needed)

@@ -134,7 +134,10 @@ class Planner:
         ]
         setups = {each.key: each.setup for each in shared if each.key}
         if withheld := sorted({name for each in shared for name in each.withheld}):
-            self.log(f"A shared setup runs without {', '.join(withheld)}, which it does not name.")
+            self.log(
+                f"A shared setup runs without {', '.join(withheld)}, "
+                "because its script does not mention them."
+            )
         further = [test for test in tests if test.confirm for _ in range(2 * test.confirm.pairs)]
         plan, journal = self.lease(
             [request.spec for request in running or requests],
@@ -171,7 +174,9 @@ class Planner:
         if not (wanted and OVERRIDES_THAT_CONFIRM.issuperset(request.overrides)):
             return None
         if not job.may_regress:
-            self.log(f"{request.name} has no metric with a direction, so nothing to confirm.")
+            self.log(
+                f"{request.name} has no metric with `better` set, so there is nothing to confirm."
+            )
             return None
         owner = self.owner.model_copy(update={"test": request.name})
         pairs = CONFIRM_PAIRS if wanted is True else wanted

@@ -79,7 +79,11 @@ class HostActions:
             return [Answer(False, seen.detail)]
         if seen.phase is Phase.ABSENT:
             return [Answer(True, "missing")]
-        return [Answer(True, seen.detail + ("" if self.lease.is_ours(seen) else ", but not ours"))]
+        return [
+            Answer(
+                True, seen.detail + ("" if self.lease.is_ours(seen) else ", but not this fleet's")
+            )
+        ]
 
     async def plan_up(self, setup: Task | None) -> list[Answer]:
         self._check()
@@ -98,8 +102,8 @@ class HostActions:
             await asyncio.wait_for(lease.create(self.login), timeout)
         except TimeoutError:
             raise TpuflowError(
-                f"not ready after {format_duration(timeout)} ({lease.status.detail}). A request "
-                "stands until `down` cancels it; `up` goes on waiting"
+                f"not ready after {format_duration(timeout)} ({lease.status.detail}). The request "
+                "stays open: run `up` again to keep waiting, or `down` to cancel it"
             ) from None
         seen, asked = lease.status, lease.has_sent("create")
         done = "replaced" if lease.has_sent("delete") else "created" if asked else "up already"

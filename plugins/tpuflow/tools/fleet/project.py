@@ -61,7 +61,7 @@ class FleetProject:
     async def strays(self) -> list[Answer]:
         """Name the machines that the fleet made, and that an edit of its file has left out."""
         inventory = await self._cloud.list(self.id, backends=VM_BACKENDS)
-        unknown = "Could not look for hosts that the file has dropped"
+        unknown = "Could not look for hosts that were removed from the file"
         notes = [Answer(True, f"{unknown}: {error}") for error in inventory.errors[:1]]
         for (zone, name), tpu in sorted(self._left_out(inventory).items()):
             cost = f"{name} in {zone} is this fleet's and costs money"

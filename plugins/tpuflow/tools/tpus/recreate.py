@@ -111,7 +111,7 @@ async def recreate(
     except TpuflowError as error:
         raise TpuflowError(
             f"{plan.name} was not made again: {str(error).rstrip('.')}. Its spec is kept, "
-            f"so `tpuflow recreate {plan.name}` takes it from here."
+            f"so `tpuflow recreate {plan.name}` can try again."
         ) from None
     if wait:  # Otherwise the request may yet fail.
         plan.path(admin.services.settings).unlink(missing_ok=True)
@@ -126,4 +126,4 @@ def _saved(folder: Path, zone: str | None) -> Iterator[SavedSpec]:
         try:
             yield SavedSpec.model_validate_json(path.read_bytes())
         except ValidationError:
-            raise BadInput(f"The saved spec {path} cannot be read. Mend or remove it.") from None
+            raise BadInput(f"The saved spec {path} cannot be read. Fix or remove it.") from None

@@ -41,7 +41,9 @@ def choose_workers(target: FoundTpu, workers: str) -> Sequence[int]:
     known = range(len(target.status.workers))
     wanted = known if workers == "all" else parse_indices(workers)
     if unknown := [index for index in wanted if index not in known]:
-        raise BadInput(f"{target.name} has no worker {unknown[0]}, but {len(known)}, from 0.")
+        raise BadInput(
+            f"{target.name} has no worker {unknown[0]}. It has {len(known)}, numbered from 0."
+        )
     return wanted
 
 
