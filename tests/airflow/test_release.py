@@ -36,7 +36,7 @@ def wait_for_trigger(deployment, run, task_id, text):
 
 def test_marking_the_run_ends_the_keeping_without_deferral_too(runs, deployment):
     run = runs["worker"]
-    wait_until(lambda: "before letting go" in deployment.log(run, "delete"), "keeping", PATIENCE)
+    wait_until(lambda: "before releasing" in deployment.log(run, "delete"), "keeping", PATIENCE)
     run.mark("failed")
     assert run.wait(PATIENCE) == "failed"
     assert deployment.held_by(run) == []
@@ -54,7 +54,7 @@ def test_a_lease_with_lost_records_is_released_and_reported(runs, deployment, wh
 
 def test_marking_the_delete_task_ends_the_keeping(runs, deployment):
     run = runs["delete"]
-    wait_for_trigger(deployment, run, "delete", "before letting go")
+    wait_for_trigger(deployment, run, "delete", "before releasing")
     assert deployment.held_by(run)
     run.mark("failed", "delete")
     wait_until_released(deployment, run)
@@ -62,7 +62,7 @@ def test_marking_the_delete_task_ends_the_keeping(runs, deployment):
 
 def test_marking_the_run_ends_the_keeping_even_while_the_dag_is_paused(runs, deployment):
     run = runs["run"]
-    wait_for_trigger(deployment, run, "delete", "before letting go")
+    wait_for_trigger(deployment, run, "delete", "before releasing")
     pause(run)
     assert deployment.held_by(run)
     run.mark("failed")

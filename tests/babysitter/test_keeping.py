@@ -118,7 +118,7 @@ async def test_failed_reads_dead_ssh_and_a_long_sleep_delete_nothing(nursery):
 async def test_with_no_ssh_route_it_watches_by_the_api_alone(nursery):
     nursery.control.late(sshd=1000)
     await nursery.watch(watchdog=nursery.watchdog(script="sleep 1000"))
-    await nursery.hears("watching by the API alone")
+    await nursery.hears("checking only the API until then")
     nursery.control.preempt("train")
     await nursery.holds(2)
 

@@ -223,9 +223,11 @@ def test_a_killed_run_is_cleaned_up_by_the_next(terminal, held):
 def test_a_run_that_may_be_alive_is_named_and_freed_only_by_the_command(terminal, held):
     first, others = held
     second = terminal.start()
-    holder = read_until(second, "waiting for a turn")
+    holder = read_until(
+        second, "waiting for " + ("the borrowed TPU" if others else "a `max_tpus` slot")
+    )
     advice = read_until(second, "tpuflow release").partition("tpuflow ")[2].split()
-    assert ("in use by t0 of s (cli__" if others else "for tpuflow-t0-") in holder
+    assert ("in use by t0 of s (cli__" if others else "in use by tpuflow-t0-") in holder
     assert (first.poll(), terminal.control.calls("Delete*")) == (None, [])
 
     first.kill()

@@ -190,7 +190,7 @@ def test_a_budget_that_ends_early_gives_a_range():
         (lambda at, n: 100, "not reproduced"),
         (lambda at, n: 100 + at, "not reproduced"),
         (lambda at, n: Outcome.FAILED, "The good build does not pass: it broke."),
-        (lambda at, n: Outcome.FAILED if n == 1 else 100, "passes and fails with one build"),
+        (lambda at, n: Outcome.FAILED if n == 1 else 100, "passes and fails with the same build"),
     ],
 )
 def test_nothing_is_searched_for_until_it_is_reproduced(measure, message):

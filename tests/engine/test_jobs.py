@@ -105,7 +105,7 @@ async def test_a_process_that_vanishes_without_an_exit_record_is_an_error(bench)
     bench.touch("go")
     result = await bench.finish(bench.successor(lease))
     assert result.outcome == "error"
-    assert "no exit record" in result.reason
+    assert "left no exit status" in result.reason
 
 
 async def test_cut_connections_neither_repeat_the_job_nor_hide_its_exit_code(bench):

@@ -142,7 +142,7 @@ def test_another_worker_recovers_from_a_preemption(topology, client):
     assert (result["attempts"], result["preemptions"], result["metrics"]) == (2, 1, {"loss": 0.5})
     assert run.held() == []
     kept_by_task = logs(topology, "dag_id=team/*/task_id=train.test/attempt=?.log")
-    assert re.search(r"before this wake-up ended with:\\n\[w\d\] training on 4", kept_by_task)
+    assert re.search(r"while this task was deferred:\\n\[w\d\] training on 4", kept_by_task)
     store = Store.open(Settings(database_url=topology.database_url("results"), realm="emulator"))
     assert store.runs.get(result["id"]).outcome == "passed"
     kept = Path(result["artifacts"][-1])

@@ -113,7 +113,7 @@ def test_a_new_suites_kept_tpu_can_be_entered_and_let_go_as_its_log_says(up, hom
 
     def advice():
         files = (home / "airflow/logs/dag_id=failing").rglob("*.log*")
-        pattern = r"To log in: ([\w -]+)\W.*?To let go sooner: ([\w -]+)"
+        pattern = r"To log in: ([\w -]+)\W.*?To release it sooner: ([\w -]+)"
         return re.search(pattern, "".join(path.read_text() for path in files), re.S)
 
     log_in, let_go = wait_until(advice, "the TPU to be kept", PATIENCE, 1).groups()

@@ -18,6 +18,8 @@ def test_a_project_has_dags_terraform_and_suites_that_find_their_files(tmp_path,
     shipped = {path.name for path in (ROOT / "dags").glob("*.py")}
     assert {path.name for path in (tmp_path / "dags").glob("*.py")} == shipped
     assert (tmp_path / "include/terraform/main.tf").is_file()
+    assert (tmp_path / "include/github/tpu.yml").is_file()
+    assert (tmp_path / "include/gke/role.yaml").is_file()
     assert (tmp_path / top / "workloads/jax_bench.py").is_file()
     assert load_suite(tmp_path / top / "suites/smoke.yaml").name == "smoke"
     for name in ("jax_nightly", "vllm_nightly"):

@@ -69,7 +69,7 @@ def test_a_job_is_not_started_on_a_tpu_that_would_expire_under_it(begun, places,
     history.silence(minutes * MINUTE, everyone=True)
     progress = history.finish()
     assert progress.ended.outcome == "passed"
-    assert "expires too soon for work" in progress.last_loss
+    assert "would expire before the timeout of work" in progress.last_loss
 
 
 def test_a_zone_that_has_preempted_goes_to_the_back(begun):

@@ -56,7 +56,9 @@ def test_a_scheduled_run_waits_and_then_gives_up_as_stale(run):
     late = run("scheduled", 2).resolve(Image(), waited=3600)
     assert isinstance(late, NoImage)
     assert not late.skip
-    assert "nightly-20260502-*. The last before it is of 2026-05-01. Waited 1h" in late.reason
+    assert (
+        "nightly-20260502-*. The latest earlier image is from 2026-05-01. Waited 1h" in late.reason
+    )
 
 
 def test_an_image_that_arrives_during_the_wait_is_used(run, registry):
@@ -152,7 +154,7 @@ def test_a_date_format_in_the_setting_picks_each_nights_build(run, registry):
     assert isinstance(found("scheduled", 2), NotYet)
     skipped = found("backfill", 2)
     assert skipped.skip
-    assert "/dashed:2026-05-02. The last before it is of 2026-05-01." in skipped.reason
+    assert "/dashed:2026-05-02. The latest earlier image is from 2026-05-01." in skipped.reason
 
 
 @pytest.mark.parametrize("tag", ["nightly-{day}", "{date:%Y-%m}"])

@@ -79,7 +79,7 @@ class Source(Model):
     def _usable_token(cls, token: Secret | None, info: ValidationInfo) -> Secret | None:
         git = info.data.get("git", "https://")  # It is missing if it was refused.
         if token and not (is_stored(info) or git.startswith(("https://", "http://"))):
-            raise BadInput("is only of use with an https:// URL. Give that, or leave it out.")
+            raise BadInput("only works with an https:// URL. Give that, or leave it out.")
         return token
 
     @field_validator("username")

@@ -26,10 +26,12 @@ from tpuflow.remote import (
 #: For the OS Login key of a lease that never expires. It is added again when it is refused.
 LONGEST_KEY_LIFE = 7 * DAY
 NOT_IN_METADATA = (
-    "our SSH key could not be added to its metadata "
+    "tpuflow's SSH key could not be added to its metadata "
     "(this needs tpu.nodes.update, or on Compute Engine compute.instances.setMetadata)"
 )
-NOT_IN_PROFILE = "it uses OS Login, and our SSH key could not be added to the profile (see the log)"
+NOT_IN_PROFILE = (
+    "it uses OS Login, and tpuflow's SSH key could not be added to the profile (see the log)"
+)
 REFUSED_BY_OS_LOGIN = (
     "OS Login refuses {user}: it is off for this TPU or wants a second factor, or the account "
     "lacks roles/compute.osAdminLogin or roles/iam.serviceAccountUser"
@@ -148,7 +150,9 @@ class SshAccess:
         assert project
         await record(j.Called(at=s.now, call="revoke", os_login_project=project))
         if self.login is None:
-            raise TryAgain("our key cannot be told from others without the deployment's secret")
+            raise TryAgain(
+                "tpuflow needs TPUFLOW_SECRET to find its SSH key in the OS Login profile"
+            )
         await cloud.os_login.remove(project, self.login.profile_key.public)
         await record(j.Revoked(at=self._services.now()))
 

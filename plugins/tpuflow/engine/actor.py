@@ -143,7 +143,7 @@ class Actor:
             action.until, f"{owner.test} of {owner.dag} ({owner.run})"
         ):
             raise LostRace(f"another test took {s.name} first")
-        message = f"it is our turn on {s.name}"
+        message = f"locked {s.name} for this test"
         await self.record(
             j.Prepared(at=self.services.now(), expires_at=action.until, message=message)
         )
@@ -246,7 +246,7 @@ class Actor:
         with outputs.scratch() as folder:
             if passed:
                 if missed := await self.worker_group.collect(run_id, run.step, folder):
-                    raise TryAgain(f"workers {list(missed)} did not hand them over")
+                    raise TryAgain(f"workers {list(missed)} did not send them")
                 readings = await outputs.read(plan, run.step, folder)
             else:
                 with suppress(TryAgain):

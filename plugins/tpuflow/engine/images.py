@@ -134,7 +134,11 @@ class ImageResolver:
             if build := _newest(repository, tags):
                 return build.model_copy(update={"built": latest})
         wanted = with_date(pattern, self.night)
-        before = f"The last before it is of {latest}." if latest else "Nor has any earlier night."
+        before = (
+            f"The latest earlier image is from {latest}."
+            if latest
+            else "No earlier night has one either."
+        )
         return f"{self.night} has no image {repository.name}:{wanted}. {before}"
 
     def _undated(self, repository: Repository, image: Image) -> ResolvedImage | str:
@@ -147,7 +151,7 @@ class ImageResolver:
         built = self._day(repository, build.digest)
         if self.kind == "backfill" and not (built and built <= self.night):
             when = f"was built on {built}" if built else "does not say when it was built"
-            return f"{image} {when}, so it cannot stand for the night of {self.night}."
+            return f"{image} {when}, so it cannot be used for the night of {self.night}."
         return build.model_copy(update={"built": built})
 
     def _day(self, repository: Repository, digest: str) -> date | None:

@@ -86,7 +86,7 @@ class Lease:
             # The last event must be saved, or the lease would be taken for leaked.
             if not self._releasing or isinstance(event, Released | Leaked):
                 raise
-            self.services.log(f"releasing all the same: {error}")
+            self.services.log(f"releasing the TPU anyway: {error}")
         self.progress.journal = journal
         self.progress.apply(event)
         if _is_news(event):
@@ -98,7 +98,9 @@ class Lease:
         except TpuflowError:
             raise
         except Exception as error:
-            raise JournalNotSaved(f"The journal could not be saved: {describe(error)}") from error
+            raise JournalNotSaved(
+                f"The test's state could not be saved: {describe(error)}"
+            ) from error
 
     def add_step(self, step: Step) -> None:
         journal = self.journal.with_step(step)

@@ -77,7 +77,7 @@ class TpuBaseOperator(BaseOperator):
         """Airflow overwrites a trigger's log at the next deferral, and Composer never shows it."""
         if (output := (event or {}).get("output")) and output != self._last_output:
             self._last_output = output
-            self.say(f"the output that came before this wake-up ended with:{output}")
+            self.say(f"the last output while this task was deferred:{output}")
 
     def defer_to(self, trigger: "TpuTrigger", event: dict[str, Any] | None) -> NoReturn:
         self.repeat_output(event)
@@ -246,7 +246,7 @@ class TpuLeaseOperator(TpuBaseOperator):
         journal = stored and xcoms.read(stored[0])
         if not (stored and journal):
             raise BadInput(
-                "This run's plan or journal is missing or damaged. "
+                "This run's plan or saved state is missing or damaged. "
                 f"Clear {self.plan_task_id} and what follows it."
             )
         return stored[0], journal, TpuHook.from_stored(stored[1])
@@ -283,7 +283,9 @@ class TpuLeaseOperator(TpuBaseOperator):
         if could_harm and self.goal is not Goal.RELEASED:
             state = task_state(xcoms.of_task(self.task_id))
             if state in FINISHED:
-                raise BadInput(f"This task is marked {state}, and leaves the TPU to the next.")
+                raise BadInput(
+                    f"This task is marked {state}, so it leaves the TPU to the next task."
+                )
         xcoms.write(plan, journal)
 
     async def _start_the_next_tasks_step(self, lease: "Lease") -> None:

@@ -73,7 +73,7 @@ class LeasePlanOperator(TpuPlanBase):
         xcoms.start(with_address(plan, xcoms), journal, hook.arguments, self.lease_tasks())
 
     def _announce(self, plan: Plan) -> None:
-        self.say(f"{plan.name} will be {', else '.join(map(str, plan.places))}")
+        self.say(f"{plan.name} will be {', or else '.join(map(str, plan.places))}")
 
 
 def ended_at_once(journal: Journal, refusal: Refusal) -> Journal:

@@ -81,7 +81,7 @@ class TpuLossTrigger(TpuLeaseTrigger):
                 if progress.preemptions > losses_before:
                     return {"status": "lost", "message": progress.last_loss}
                 if progress.ended or progress.release_asked or lease.has_run_out():
-                    return {"status": "over", "message": "the lease has ended without a loss"}
+                    return {"status": "over", "message": "the test has ended without a preemption"}
                 if loss:
                     return {"status": "lost", "message": loss}
                 if await sync_to_async(_all_finished)(xcoms, self.state["beside"]):
@@ -95,7 +95,7 @@ class TpuLossTrigger(TpuLeaseTrigger):
 def _progress(xcoms: TaskXComs, plan: Plan) -> Progress:
     journal = xcoms.read(plan)
     if journal is None:
-        raise LookupError("The lease was started afresh while this sensor watched it.")
+        raise LookupError("The test was restarted while this sensor watched it.")
     return Progress(journal, plan)
 
 

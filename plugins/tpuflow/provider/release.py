@@ -39,7 +39,7 @@ async def cancel_and_release(lease: "Lease", xcoms: TaskXComs, reason: str) -> N
     try:
         await _store_result(lease, xcoms)
     except AirflowRuntimeError as error:  # The run was deleted, or another task got there first.
-        lease.services.log(f"could not save the journal of {lease.plan.name}: {error}")
+        lease.services.log(f"could not save the state of {lease.plan.name}: {error}")
 
 
 async def _store_result(lease: "Lease", xcoms: TaskXComs) -> None:

@@ -28,7 +28,7 @@ def _form(own: dict[str, Param], runs: int) -> dict[str, Param]:
         "set": _param("Settings for all runs", "FIELD=VALUE, one on a line.", **LIST),
         "max_runs": _param("Most runs", f"Default: {runs}.", type=["null", "integer"], **budget),
         "max_cost": _param("Most cost", "In USD.", **NUMBER, **budget),
-        "max_time": _param("Most time on a TPU", "Such as 3h.", **budget),
+        "max_time": _param("Time limit on the TPU", "Such as 3h.", **budget),
     }
 
 
@@ -38,7 +38,7 @@ def compare_form() -> dict[str, Param]:
         "head": _param("Head", f"{BUILD} Default: the test's own."),
         "base_set": _param("Settings of the base", "FIELD=VALUE, one on a line.", **LIST),
         "head_set": _param("Settings of the head", "FIELD=VALUE, one on a line.", **LIST),
-        "threshold": _param("Threshold", "The least change that matters, in percent.", **NUMBER),
+        "threshold": _param("Threshold", "The smallest change that matters, in percent.", **NUMBER),
     }
     return _form(own, COMPARE_RUNS)
 

@@ -87,7 +87,7 @@ class TpuStepOperator(TpuLeaseOperator):
         if own and budget and own > budget:
             raise BadInput(
                 f"The timeout of {self.task_id} is longer than the {format_duration(budget)} that "
-                f"its lease allows. Raise `{field}` on {self.plan_task_id}."
+                f"its plan task allows. Raise `{field}` on {self.plan_task_id}."
             )
 
     async def begin(self, lease: "Lease") -> None:

@@ -67,7 +67,9 @@ class TpuTeardownOperator(TpuLeaseOperator):
     def refuse_to_hide_a_spoilt_run(self, xcoms: TaskXComs) -> None:
         """Airflow ignores removed tasks, and a mark that came when only teardowns were left."""
         if lost := release_lost_leases(get_current_context(), self.say):
-            raise AirflowFailException("\n".join(["This run has lost tests.", *lost]))
+            raise AirflowFailException(
+                "\n".join(["Tests were removed from the DAG during this run.", *lost])
+            )
         if xcoms.marked() == "failed":
             raise AirflowFailException("The run was marked failed.")
 

@@ -97,7 +97,9 @@ class TaskXComs:
         if (stored := self.plan()) is None:
             return None
         plan, access = stored
-        lost = Ended(at=now, outcome=Outcome.ERROR, message="the journal was lost or damaged")
+        lost = Ended(
+            at=now, outcome=Outcome.ERROR, message="the test's saved state was lost or damaged"
+        )
         journal = self.read(plan) or Journal(events=(lost,))
         if not Progress(journal, plan).is_whole:
             plan = plan.model_copy(update={"rerun": True})

@@ -80,7 +80,10 @@ class ComputeBackend:
     async def _refuse_a_strangers(self, path: str) -> None:
         """It will never be cleared away, so asking again is of no use."""
         if (part := await self.api.get(path)) and not read_description(part):
-            message = f"The slice needs the name {path}, which is somebody else's."
+            message = (
+                f"The slice needs the name {path}, "
+                "but a resource that it does not own has that name."
+            )
             raise CloudError(Fault(kind=FaultKind.WRONG_PLACE, message=message))
 
     async def _insert(self, kind: str, place: Place, name: str, body: Json) -> Json:

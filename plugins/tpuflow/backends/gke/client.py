@@ -139,7 +139,7 @@ class Kubernetes:
         message = (
             f"The cluster at {client.configuration.host} did not answer: "
             f"{str(error).rstrip('.') or type(error).__name__}. "
-            "If this lasts, see its authorized networks, and the setting gke_route."
+            "If this continues, check its authorized networks, and the setting gke_route."
         )
         return CloudError(Fault(kind=FaultKind.TRANSIENT, message=message))
 

@@ -91,7 +91,9 @@ class TpuApi:
         while (operation := await read()) and not operation.done:  # noqa: ASYNC110
             await asyncio.sleep(min(self._settings.poll_interval, 1))
         if operation is None:
-            return classify(code_pb2.NOT_FOUND, "The API has lost the operation.")
+            return classify(
+                code_pb2.NOT_FOUND, "The TPU API no longer knows the operation that it started."
+            )
         error = operation.error
         return classify(error.code, error.message, final=True) if error.code else None
 

@@ -49,7 +49,7 @@ def _blame_the_job(s: Situation) -> Action | None:
 def _prepare_and_work(s: Situation) -> Action:
     boot = s.hold.boot
     if s.has_run_out:
-        return s.end(Outcome.ERROR, f"the lease on {s.name} has run out")
+        return s.end(Outcome.ERROR, f"this test's time on {s.name} has run out")
     if newcomers := _mind_new_workers(s):
         return newcomers
     if s.policy.is_patient and not boot.connected:
@@ -92,7 +92,9 @@ def _mind_new_workers(s: Situation) -> Action | None:
     if not s.hold.boot.connected:
         return Record(Relisted(at=s.now, workers=s.tpu.workers, message=message))
     return (
-        None if s.policy.is_patient else s.end(Outcome.ERROR, f"{message}, so the job lacked some")
+        None
+        if s.policy.is_patient
+        else s.end(Outcome.ERROR, f"{message}, so the job did not run on all of them")
     )
 
 
@@ -120,7 +122,7 @@ def _await_access(s: Situation) -> Action:
         return s.end(Outcome.ERROR, s.seen.access.advice) if gives_up else grant
     awaited = [view for view in s.silent if is_new or view.trouble is Trouble.KEY_REFUSED]
     if awaited and not is_late:
-        return Wait(f"to be let in: {describe_silence(awaited)}")
+        return Wait(f"for the workers to accept the login: {describe_silence(awaited)}")
     return s.end(Outcome.ERROR, describe_silence(awaited)) if awaited and is_new else Done()
 
 
@@ -143,7 +145,7 @@ def _connect(s: Situation) -> Action:
     cause = missing or (describe_silence(s.silent) if s.silent else f"{s.name} is {s.tpu.detail}")
     grace = LONGEST_WAIT_FOR_THE_API if s.tpu.phase is Phase.UNKNOWN else 0
     if not s.past(after(s.hold.boot.since + grace, s.budgets.connect)):
-        meanwhile = ", and watching by the API alone" if s.policy.is_patient else ""
+        meanwhile = ", and checking only the API until then" if s.policy.is_patient else ""
         return _restore_access(s) or Wait(f"to log in{meanwhile}: {cause}")
     if s.tpu.phase in OUT_OF_SERVICE:
         return s.lose(s.tpu.detail)
@@ -209,7 +211,7 @@ def _lock(s: Situation) -> Action:
     if s.past(s.place_deadline):
         return s.abandon(FaultKind.NO_CAPACITY, f"{s.name} is still {cause}")
     advice = f".\nIf that run has died, this frees the TPU: {command}" if holder else ""
-    return Wait(f"for a turn on {s.name}: {cause}{advice}")
+    return Wait(f"for the borrowed TPU {s.name}: {cause}{advice}")
 
 
 def _await_startup_script(s: Situation) -> Action:

@@ -58,10 +58,10 @@ def _wait_for_a_slot(s: Situation) -> Action:
     if s.past(after(s.progress.began_at, s.budgets.admission)):
         return s.end(Outcome.NO_CAPACITY, f"{full}, and none came free")
     if not s.seen.slot_holders:
-        return Wait("for a turn: the results database does not answer")
+        return Wait("for a `max_tpus` slot: the results database does not answer")
     return Wait(
-        f"for a turn: {full}, for {', '.join(s.seen.slot_holders)}.\n"
-        "If one's run has died, this frees its TPU and its turn: tpuflow release NAME"
+        f"for a `max_tpus` slot: {full}, in use by {', '.join(s.seen.slot_holders)}.\n"
+        "If one of those runs has died, this frees its TPU and its slot: tpuflow release NAME"
     )
 
 
@@ -69,9 +69,9 @@ def reason_to_stop_asking(s: Situation) -> Action | None:
     if not open_places(s):
         if all(fault.kind in REFUSED for fault in _latest_faults(s).values()):
             return _give_up(s, "the request was refused")
-        return _give_up(s, "no place can serve the request")
+        return _give_up(s, "none of the TPU options can be provided")
     if s.budgets.requests and s.progress.requests >= s.budgets.requests:
-        return _give_up(s, "the request came to nothing")
+        return _give_up(s, "the request did not produce a TPU")
     if s.past(s.queue_deadline):
         return _give_up(s, f"no TPU within {format_duration(s.budgets.queue or 0)}")
     return None

@@ -74,7 +74,9 @@ def _revoke_from_account(s: Situation) -> Action:
     """It comes last and is soon given up: the access costs nothing, and expires by itself."""
     if s.progress.account_revokes < TRIES_TO_REVOKE and not _is_overdue(s):
         return Revoke()
-    message = "our access could not be taken out of the OS Login profile, and is left to expire"
+    message = (
+        "tpuflow's SSH key could not be removed from the OS Login profile, and is left to expire"
+    )
     return Record(Revoked(at=s.now, message=message))
 
 
@@ -86,8 +88,8 @@ def _describe_keeping(s: Situation) -> str:
     if s.place.has_pods:
         log_in = f"kubectl exec -it --namespace {s.place.tpu.namespace} job/{s.name} -- bash"
     return (
-        f"{format_duration(s.budgets.keep_on_failure)} before letting go of {s.name}.\n"
-        f"To log in: {log_in}\nTo let go sooner: {sooner}"
+        f"{format_duration(s.budgets.keep_on_failure)} before releasing {s.name}.\n"
+        f"To log in: {log_in}\nTo release it sooner: {sooner}"
     )
 
 
@@ -120,7 +122,7 @@ def _describe_leak(s: Situation, stuck_at: Action) -> str:
         return f"LEAKED: could not confirm within {limit} that {s.plan.name} is gone ({why})"
     where = f"{s.name} in {s.place.cluster or s.place.zone} of {s.place.project}"
     if s.policy.borrows:
-        return f"LEAKED: our access, lock or processes may remain on {where} ({why})"
+        return f"LEAKED: tpuflow's SSH key, lock or processes may remain on {where} ({why})"
     return f"LEAKED: {where} was not confirmed gone within {limit} ({why}), and may cost money"
 
 
@@ -144,7 +146,7 @@ def remove(s: Situation) -> Action:
     if tpu.phase is Phase.PROVISIONING and _may_postpone(s):
         return Record(Postponed(at=s.now, message=f"{s.name} is still provisioning"))
     if not _takes_a_delete(tpu):
-        return Wait(f"for {s.name} to go: {tpu.detail}")
+        return Wait(f"for {s.name} to be deleted: {tpu.detail}")
     return s.paced("delete", Delete(hold.place, f"deleting {s.name}"))
 
 
@@ -174,7 +176,7 @@ def _hand_back(s: Situation) -> Action:
             return s.paced("grant", Grant())
         return Wait(f"for the workers of {s.name}, to clean up")
     if s.tpu.phase is Phase.UNKNOWN:
-        return Wait(f"to take our access off {s.name}: {s.tpu.detail}")
+        return Wait(f"to remove tpuflow's SSH key from {s.name}: {s.tpu.detail}")
     if s.seen.access.on_tpu:
         return s.paced("revoke", Revoke())
     return Record(Removed(at=s.now, message=f"handed {s.name} back"))
@@ -190,7 +192,7 @@ def _find_what_was_left(s: Situation) -> Action:
     may_create = any(not place.borrowed for place in s.plan.places)
     unaccounted = may_create and not (progress.is_whole or progress.tried_to_delete)
     if unaccounted and not s.past(progress.began_at + s.budgets.late_create):
-        return Wait("in case a create call of the lost journal still takes effect")
+        return Wait("in case a create call from before the saved state was lost still takes effect")
     return action
 
 

@@ -46,7 +46,7 @@ def _submit(s: Situation) -> Action:
 
 def _clear_the_name(s: Situation) -> Action:
     if s.tpu.phase is Phase.DELETING:
-        return Wait(f"for an earlier {s.name} to go")
+        return Wait(f"for an earlier {s.name} to be deleted")
     if s.ownership(s.tpu) is Ownership.FOREIGN:
         return s.abandon(FaultKind.WRONG_PLACE, f"{s.name} exists and is not this run's")
     if not s.tpu.deletable:
@@ -59,7 +59,9 @@ def _follow(s: Situation) -> Action:
     if tpu.phase in (Phase.ABSENT, Phase.PARTIAL, Phase.FAILED):
         return _fell_through(s)
     if tpu.phase is not Phase.UNKNOWN and s.ownership(tpu) is not Ownership.OURS:
-        return s.abandon(FaultKind.INTERNAL, f"another {s.name} took the request's place")
+        return s.abandon(
+            FaultKind.INTERNAL, f"the request was replaced by another TPU named {s.name}"
+        )
     if tpu.phase is Phase.LOST:
         return s.lose(tpu.detail)
     if s.goal is Goal.REQUESTED:

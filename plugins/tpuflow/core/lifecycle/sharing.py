@@ -22,7 +22,7 @@ def respect_others(s: Situation) -> Action | None:
     if tpu.is_stopped and s.policy.when_stopped == "end":
         if tpu.phase is Phase.CLOSING:
             return Wait(f"for {s.name}: {tpu.detail}")
-        return s.end(Outcome.ERROR, "it is stopped: start it, or delete it to have it made anew")
+        return s.end(Outcome.ERROR, "it is stopped: start it, or delete it to have it recreated")
     if owned is Ownership.REMAINS and not tpu.is_dead and not s.hold.accepted:
         message = f"an earlier request for {s.name} has come through"
         return Record(Accepted(at=s.now, adopted=tpu.marks, message=message))

@@ -55,7 +55,7 @@ def _start(s: Situation, step: Step) -> Action:
     deadline = _deadline(s, step, started_at=s.now)
     if deadline and s.runs_out_at and deadline > s.runs_out_at:
         # After a long outage. Letting go now is better than stopping a healthy job half way.
-        return s.lose(f"it expires too soon for {step.name} to have its full time")
+        return s.lose(f"it would expire before the timeout of {step.name}")
     attempt = s.progress.attempt
     own = Run(step, attempt, s.now, s.progress.trial).own_attempt
     again = f" (attempt {own})" if own > 1 else ""
@@ -147,7 +147,7 @@ def _collect(s: Situation, run: Run) -> Action:
         # Not a failure of the step, which a babysitter would answer by running it again.
         return s.fail_trial(Outcome.ERROR, f"{name} exited with status 0, but {tries[-1].message}")
     if tries and not s.past(tries[-1].at + pause_after(len(tries))):
-        return Wait(f"to try again for the outputs of {name}")
+        return Wait(f"to try again to collect the outputs of {name}")
     where = "its first worker" if run.step.ends_with_first_worker else "every worker"
     return Collect(Outcome.PASSED, f"{name} passed on {where}")
 
@@ -223,7 +223,7 @@ def describe_failure(worker: int, view: RunView) -> str:
     elif view.state is RunState.EXITED:
         what = f"exited with status {view.exit_code}"
     else:
-        what = "lost its process, and has no exit record"
+        what = "lost the step's process, which left no exit status"
     return f"worker {worker} {what}\n{view.tail}".rstrip()
 
 

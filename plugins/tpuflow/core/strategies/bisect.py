@@ -112,7 +112,7 @@ def next_trial(
     if search.symptom is None:
         end = "bad" if position else "good"
         return Choice(0, build, f"reproducing the difference: the {end} build, {build.label}")
-    return Choice(0, build, f"{build.label}, with {len(search.candidates)} left to suspect")
+    return Choice(0, build, f"{build.label}, with {len(search.candidates)} candidates left")
 
 
 def conclude(plan: Bisect, test: PlannedTest, trials: Sequence[TrialResult]) -> Bisection:

@@ -112,14 +112,14 @@ def _judge(change: Change, threshold: float) -> Comparing:
 
 def _verdict(metrics: dict[str, MetricComparison], pairs: int) -> tuple[Comparing, str]:
     if not metrics:
-        cause = "The two sides have no metric with a direction in common."
+        cause = "The two sides have no metric in common that has `better` set."
         return "inconclusive", cause if pairs else "No pair of runs was completed."
     verdict = next(v for v in VERDICTS if any(m.verdict == v for m in metrics.values()))
     names = ", ".join(key for key, metric in metrics.items() if metric.verdict == verdict)
     summary = {
         "regressed": f"the head is worse in {names}",
-        "inconclusive": f"a change that matters is neither shown nor ruled out in {names}",
+        "inconclusive": f"a change beyond the threshold is neither shown nor ruled out in {names}",
         "improved": f"the head is better in {names}, and worse in nothing",
-        "same": "a change that matters is ruled out in every metric",
+        "same": "no metric changed by more than its threshold",
     }[verdict]
     return verdict, f"After {pairs} {'pair' if pairs == 1 else 'pairs'} of runs, {summary}."

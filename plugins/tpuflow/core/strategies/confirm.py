@@ -255,7 +255,7 @@ def _explain(inquiry: Inquiry, finding: Finding) -> str:
     elif not inquiry.base and inquiry.runs[-1].tpu != inquiry.first.tpu:
         why = "the TPU was lost, and there is no earlier build to run on the new one"
     elif inquiry.base:
-        why = f"{runs} did not tell it from {base}"
+        why = f"{runs} could not tell tonight's build from {base}"
     else:
         why = f"it stayed slow in {runs}, and there is no earlier build to run"
-    return f"The verdict against the history stands: {why}."
+    return f"Not confirmed, so the verdict from the baseline stands: {why}."

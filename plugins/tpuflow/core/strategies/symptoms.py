@@ -169,9 +169,12 @@ def reproduce(
     if len(ends) < 2 * (MOST_PAIRS if slowdowns else FEWEST_PAIRS):
         return None
     if any(good) or any(bad):
-        return "The test passes and fails with one build, so a search would blame by chance."
+        return (
+            "The test both passes and fails with the same build, "
+            "so a bisection would blame a build by chance."
+        )
     if not slowdowns:
-        wanted = " or ".join(plan.metrics) or "metric with a direction"
+        wanted = " or ".join(plan.metrics) or "metric with `better` set"
         return f"The bad build passes, and the good one reports no {wanted}."
     return f"The difference was not reproduced in {len(pairs)} pairs of runs."
 
