@@ -14,7 +14,7 @@ from tests.support.leases import ZONE, until
 from tpuflow.core.errors import BadInput
 from tpuflow.core.names import Owner
 from tpuflow.demo.airflow import outside_environment
-from tpuflow.tools.doctor.checks import examine
+from tpuflow.tools.doctor.checks import CHECKS, Examination
 from tpuflow.tools.doctor.project import FOR_IAP, WANTED
 from tpuflow.tools.doctor.scope import Scope
 
@@ -25,8 +25,9 @@ CLOSED_PORT = "http://127.0.0.1:9/"
 
 async def check(bench, scope=None, credentials=AnonymousCredentials, **settings):
     settings = bench.settings.model_copy(update=settings)
-    findings = await examine(settings, credentials, scope or Scope(), OWNER, bench.said.append)
-    return {finding.check: finding for finding in findings}
+    examination = Examination(settings, scope or Scope(), OWNER, bench.said.append)
+    await examination.run(credentials)
+    return {finding.check: finding for finding in examination.findings if finding.check in CHECKS}
 
 
 def having(status, findings):
@@ -205,7 +206,10 @@ def test_the_task_returns_its_findings_or_fails_with_them(emulator, tmp_path):
         "TPUFLOW_POLL_INTERVAL": "0.2",
     }
     done = subprocess.run([sys.executable, "-c", TASK], env=env, capture_output=True, text=True)
-    assert "passed: credentials api artifacts zone type runtime ssh\n" in done.stdout, done.stderr
+    assert "passed: credentials api artifacts zone type runtime ssh states " in done.stdout, (
+        done.stderr
+    )
+    assert "# Report of tpuflow doctor" in done.stdout + done.stderr
     assert "asked: compute.googleapis.com answers" in done.stdout
     assert "raised: failed credentials There is no Airflow connection 'absent'" in done.stdout
     assert emulator.control.state()["nodes"] == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -74,6 +75,23 @@ async def test_the_shipped_role_passes_and_nothing_is_made(bench, doctor):
     assert (bench.left(), bench.control.history(), bench.control.calls("ListNodes")) == ([], [], [])
 
 
+async def test_pods_are_taken_through_their_whole_life_with_the_shipped_role(
+    bench, emulator, doctor, tmp_path
+):
+    image, report = emulator.env["TPUFLOW_EMULATOR_IMAGE"], tmp_path / "report.md"
+    asked = "--cluster", "emulated", "-z", "usc1c", "--accelerator", "tpu7x-16", "--create"
+    found = await doctor(*asked, "--exact", "--image", image, "--report", report)
+    held = {name for name, row in found.items() if row.get("verdict") == "held"}
+    assert held >= {"states", "listing", "worker-order", "delete", "delete-again"}
+    assert found["pods"]["detail"].startswith("2 worker(s)")
+    assert "cannot read the node" in found["node-names"]["detail"]
+    assert ("host-keys" in found, bench.left()) == (False, [])
+    assert not re.search(r"emulated|127\.\d", report.read_text())
+
+    found = await doctor(*asked, "--image", image, "--namespace", "no-jobs", code=1)
+    assert (found["pods"]["status"], len(bench.control.history())) == ("skipped", 2)
+
+
 async def test_missing_rights_are_named_with_the_commands_that_grant_them(doctor):
     found = await doctor("--cluster", "emulated", "--namespace", "no-jobs", code=1)
     assert troubles(found) == {"rights": "failed", "dry-run": "failed", "clusters": "warning"}
@@ -131,7 +149,11 @@ async def test_the_settings_clusters_are_checked_too_and_need_no_api_for_vms(
 
 async def test_what_cannot_be_checked_is_refused_before_any_call(bench, cli):
     refusals = {
-        "--cluster emulated --create": "cannot create a TPU on a cluster",
+        "--cluster emulated --create": "needs a zone",
+        "--cluster emulated --create -z usc1a": "needs an accelerator",
+        "--cluster emulated --create -z usc1a --accelerator v6e-1 --network n": "for TPU VMs",
+        "--cluster emulated --create -z usc1a --accelerator v6e-1 --image A": "not an image name",
+        "--cluster emulated --image python": "need --create",
         "--cluster emulated --tpu mine -z usc1a": "for TPU VMs",
         "--cluster emulatd": "give its location or a zone. Did you mean 'emulated'?",
         "--cluster emulated --cluster-location central": "cannot be a cluster's location",
@@ -158,5 +180,5 @@ async def test_the_task_checks_a_cluster_too():
     assert {row["status"] for row in await run(accelerator="v6e-8")} == {"ok"}
     with pytest.raises(AirflowFailException, match="may not: list workloads"):
         await run(namespace="no-kueue", kueue_queue="tpu")
-    with pytest.raises(AirflowFailException, match="cannot create a TPU on a cluster"):
-        await run(create=True)
+    with pytest.raises(AirflowFailException, match="not looked up on Docker Hub"):
+        await run(create=True, zone="us-central1-c", accelerator="v6e-1")

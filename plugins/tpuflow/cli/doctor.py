@@ -1,21 +1,72 @@
 """`tpuflow doctor`."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from tpuflow.cli.common import Json, Project, load_settings, print_json
-from tpuflow.cli.terminal import Log, stopping_as_for_ctrl_c
+from tpuflow.cli.common import Json, Project, load_settings
+from tpuflow.cli.options import Yes, grouped
 from tpuflow.core.errors import BadInput
 
-if TYPE_CHECKING:
-    from tpuflow.settings import Settings
-    from tpuflow.tools.doctor.findings import CheckResult
-    from tpuflow.tools.doctor.scope import Scope
+
+@dataclass(frozen=True)
+class NewTpu:
+    create: Annotated[
+        bool,
+        typer.Option(
+            "--create",
+            help="Create the smallest TPU of the type's family, check it, delete it and write a "
+            "report. This costs money.",
+        ),
+    ] = False
+    exact: Annotated[
+        bool,
+        typer.Option("--exact", help="Create the very type that --accelerator names instead."),
+    ] = False
+    tier: Annotated[str, typer.Option(help="The new TPU's tier.")] = "spot"
+    reservation: Annotated[
+        str | None, typer.Option(help="Its reservation, with --tier reserved.")
+    ] = None
+    subnetwork: Annotated[str | None, typer.Option(help="Its subnetwork.")] = None
+    network: Annotated[str | None, typer.Option(help="Its network.")] = None
+    external_ips: Annotated[bool, typer.Option(help="Give it an external address.")] = True
+    image: Annotated[
+        str | None, typer.Option(help="What its pods run, on GKE. Default: python:3.12-slim.")
+    ] = None
+
+    def tpu_fields(self, accelerator: str | None) -> dict[str, Any] | None:
+        """None if no TPU is to be created."""
+        if self.create:
+            names = ("tier", "reservation", "network", "subnetwork", "external_ips")
+            size = {"accelerator": accelerator} if self.exact else {}
+            return {name: getattr(self, name) for name in names} | size
+        if self.network or self.subnetwork or not self.external_ips:
+            raise BadInput("--network, --subnetwork and --no-external-ips need --create.")
+        if self.exact or self.reservation or self.image:
+            raise BadInput("--exact, --reservation and --image need --create.")
+        return None
 
 
+@dataclass(frozen=True)
+class OnGke:
+    cluster: Annotated[
+        str | None, typer.Option(help="Check only this GKE cluster, and no TPU VM.")
+    ] = None
+    cluster_location: Annotated[
+        str | None, typer.Option(help="Default: as in the settings, or the zone's region.")
+    ] = None
+    namespace: Annotated[
+        str | None, typer.Option(help="Default: as in the settings, or `default`.")
+    ] = None
+    queue: Annotated[str | None, typer.Option(help="The Kueue queue that tests use there.")] = None
+
+
+@grouped
 def doctor(
+    new: NewTpu,
+    gke: OnGke,
     zone: Annotated[str | None, typer.Option("--zone", "-z", help="Check this zone.")] = None,
     accelerator: Annotated[str | None, typer.Option(help="Check this type there.")] = None,
     runtime: Annotated[str | None, typer.Option(help="Default: the usual for the type.")] = None,
@@ -23,60 +74,27 @@ def doctor(
         bool, typer.Option("--compute", help="Check Compute Engine, as TPU7x implies.")
     ] = False,
     tpu: Annotated[str | None, typer.Option(help="Log in to this existing TPU.")] = None,
-    create: Annotated[
-        bool,
-        typer.Option("--create", help="Log in to a new TPU, the smallest of the type's family."),
-    ] = False,
-    tier: Annotated[str, typer.Option(help="The new TPU's tier.")] = "spot",
-    subnetwork: Annotated[str | None, typer.Option(help="Its subnetwork.")] = None,
-    network: Annotated[str | None, typer.Option(help="Its network.")] = None,
-    external_ips: Annotated[bool, typer.Option(help="Give it an external address.")] = True,
-    wait: Annotated[str, typer.Option(help="For the TPU, and again for logging in.")] = "10m",
-    cluster: Annotated[
-        str | None, typer.Option(help="Check only this GKE cluster, and no TPU VM.")
+    wait: Annotated[
+        str, typer.Option(help="How long to wait for the TPU, and again for logging in.")
+    ] = "10m",
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            help="Write a report without secrets to this file. "
+            "With --create, the default is a new file in TPUFLOW_HOME/doctor.",
+            readable=False,
+        ),
     ] = None,
-    cluster_location: Annotated[
-        str | None, typer.Option(help="Default: as in the settings, or the zone's region.")
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option(help="Default: as in the settings, or `default`.")
-    ] = None,
-    queue: Annotated[str | None, typer.Option(help="The Kueue queue that tests use there.")] = None,
+    yes: Yes = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Check credentials, API, permissions, zone, type, network and GKE. Exits 1 if one fails."""
-    import asyncio
-    from dataclasses import asdict
-
+    from tpuflow.cli.doctor_command import DoctorCommand
     from tpuflow.tools.doctor.cluster_scope import ClusterScope
     from tpuflow.tools.doctor.scope import Scope
 
-    if not create and (network or subnetwork or not external_ips):
-        raise BadInput("--network, --subnetwork and --no-external-ips need --create.")
-    new = {"tier": tier, "network": network, "subnetwork": subnetwork, "external_ips": external_ips}
-    provisioning = "compute" if compute else None
-    asked = zone, accelerator, runtime, tpu, new if create else None, wait, provisioning
-    scope = Scope.of(*asked, ClusterScope(cluster, cluster_location, namespace, queue))
-    with stopping_as_for_ctrl_c():  # Which gives the TPU back.
-        findings = asyncio.run(_examine(load_settings(project), scope))
-    if as_json:
-        print_json([asdict(finding) for finding in findings])
-    else:
-        typer.echo("\n".join(map(str, findings)))
-    if any(finding.status == "failed" for finding in findings):
-        raise typer.Exit(1)
-
-
-async def _examine(settings: "Settings", scope: "Scope") -> "list[CheckResult]":
-    import secrets
-
-    from tpuflow.cloud.credentials import default_credentials
-    from tpuflow.core.names import Owner
-    from tpuflow.tools.doctor.checks import examine
-
-    run = f"cli__{secrets.token_hex(4)}"
-    owner = Owner(deployment=settings.identity()[0], dag="doctor", run=run, test="doctor")
-    with Log() as log:
-        credentials = partial(default_credentials, settings)
-        return await examine(settings, credentials, scope, owner, log.about("doctor"))
+    asked = zone, accelerator, runtime, tpu, new.tpu_fields(accelerator), wait
+    where = ClusterScope(gke.cluster, gke.cluster_location, gke.namespace, gke.queue)
+    scope = Scope.of(*asked, "compute" if compute else None, where, new.image)
+    DoctorCommand(load_settings(project), scope, report, yes=yes).run(as_json=as_json)

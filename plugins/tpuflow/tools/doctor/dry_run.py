@@ -20,7 +20,7 @@ USUAL_TYPE = "v6e-16"
 IMAGE = "python:3.12"
 
 _REMEDIES = {
-    FaultKind.DENIED: "Mend the rights, or ask the cluster's admin about the policy that it names.",
+    FaultKind.DENIED: "Fix the rights, or ask the cluster's admin about the policy that it names.",
     FaultKind.NOT_FOUND: "Check the namespace's name, or have the cluster's admin create it.",
     FaultKind.QUOTA_IN_USE: "Wait for other Jobs to go, or have the namespace's quota raised.",
     FaultKind.INVALID: "Check the type, or ask the cluster's admin about the policy that it names.",
@@ -48,6 +48,9 @@ async def check_dry_run(
 
 def _place(cluster: Cluster, scope: Scope) -> Place:
     zone = scope.zone or _some_zone(cluster)
+    if scope.gke.name and scope.creates:  # The Job that the doctor is about to create.
+        tpu = scope.tpu_on(cluster)
+        return Place(project=str(cluster.project), zone=zone, tpu=tpu, image=IMAGE)
     where = {"cluster_location": cluster.location, "namespace": cluster.namespace}
     what = {"accelerator": scope.accelerator or USUAL_TYPE, "queue": scope.gke.queue}
     tpu = checked_tpu(zone, {"cluster": cluster.name, **where, **what})

@@ -1,22 +1,31 @@
-"""The doctor's visit to a TPU: an ordinary lease, whose one step tries the way to the internet."""
+"""The doctor's visit to a TPU: an ordinary lease, whose steps look at the workers."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Self
 
-from tpuflow.core import journal as j
+from tpuflow.core.durations import MINUTE, format_duration
+from tpuflow.core.images import ResolvedImage
+from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import Owner
-from tpuflow.core.observation import Worker
-from tpuflow.core.outcomes import Outcome
+from tpuflow.core.plan import Plan
 from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.steps import Step
 from tpuflow.core.tpu import Tpu
 from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
 from tpuflow.engine.services import Services
+from tpuflow.settings import Settings
+from tpuflow.tools.doctor.evidence import Evidence
+from tpuflow.tools.doctor.lookups import Lookups
+from tpuflow.tools.doctor.recording import RecordedLease
+from tpuflow.tools.doctor.worker_facts import inspection
 
-E = TypeVar("E", bound=j.BaseEvent)
+DEFAULT_PROBE = "https://github.com/"
+#: For the doctor's own steps and questions, once it has logged in.
+TIME_FOR_CHECKS = 5 * MINUTE
 
 # Any answer, a 404 too, proves that there is a way out.
 PROBE = """python3 -I - <<'END'
@@ -31,51 +40,78 @@ END"""
 
 
 @dataclass(frozen=True)
-class ProbeResult:
-    had_tpu: bool
-    #: Empty unless all of them let us in.
-    workers: tuple[Worker, ...]
-    os_login_user: str | None
-    #: None if the probe did not run to its end.
-    probe: Outcome | None
-    reason: str
-    leak: str | None
+class Visit:
+    plan: Plan
+    journal: Journal
+    evidence: Evidence
+    #: Seconds after which a new TPU is deleted, however far the checks have got. The loop's own
+    #: budgets start again after a preemption or a reboot, so they alone would not bound the cost.
+    limit: float | None
 
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        tpu: Tpu,
+        wait: float,
+        owner: Owner,
+        image: ResolvedImage | None = None,
+    ) -> Self:
+        waits = {"queue_timeout": wait, "connect_timeout": wait, "setup_timeout": wait}
+        spec = LeaseSpec.model_validate({"tpu": (tpu,), "timeout": TIME_FOR_CHECKS, **waits})
+        today, versions = datetime.now(UTC).date(), image.versions if image else {}
+        # A retried task may have left a TPU behind.
+        plan, journal = plan_lease(
+            spec, owner, settings.project, today, rerun=True, versions=versions
+        )
+        place, is_local = plan.places[0], settings.api_is_local
+        if not place.borrowed:
+            journal = journal.with_step(inspection(on_pods=place.has_pods, is_local=is_local))
+        if url := settings.internet_probe or (None if is_local else DEFAULT_PROBE):
+            probe = Step(name="probe", kind="work", script=PROBE, env={"URL": url})
+            journal = journal.with_step(probe)
+        evidence = Evidence(place, plan.tpu_name(0), is_local, url, journal)
+        return cls(plan, journal, evidence, None if place.borrowed else 2 * wait + TIME_FOR_CHECKS)
 
-async def visit(
-    services: Services, tpu: Tpu, wait: float, owner: Owner, url: str | None
-) -> ProbeResult:
-    """Get the TPU, have its workers fetch `url` if there is one, and let go whatever happens."""
-    spec = LeaseSpec(
-        tpu=(tpu,), queue_timeout=wait, connect_timeout=wait, setup_timeout=wait, timeout=wait
-    )
-    # A retried task may have left a TPU behind.
-    plan, journal = plan_lease(
-        spec, owner, services.settings.project, datetime.now(UTC).date(), rerun=True
-    )
-    if url:
-        journal = journal.with_step(Step(name="probe", kind="work", script=PROBE, env={"URL": url}))
-    async with Lease(plan, journal, services) as lease:
+    async def run(self, services: Services) -> None:
+        """Get the TPU, look at it, and give it back whatever happens."""
+        lookups = None if self.evidence.place.borrowed else Lookups(services, self.evidence)
+        async with RecordedLease(self.plan, self.journal, services, self.evidence) as lease:
+            try:
+                await self._look(lease, lookups)
+            finally:
+                await _release(lease)
+                if lookups:
+                    await lookups.once_it_is_gone()
+
+    async def _look(self, lease: Lease, lookups: Lookups | None) -> None:
         try:
-            await lease.reach(Goal.CONCLUDED if url else Goal.READY)
-        finally:
-            await lease.ask_release()
+            async with asyncio.timeout(self.limit) as limit:
+                # Once a lease has concluded, it starts to delete its TPU.
+                await lease.reach(Goal.READY)
+                if lookups and not lease.progress.ended:
+                    await lookups.while_it_runs()
+                if self.journal.steps:
+                    await lease.reach(Goal.CONCLUDED)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            spent = format_duration(self.limit or 0)
+            self.evidence.cut_short = f"the doctor had not finished after {spent}"
+            lease.services.log(self.evidence.cut_short)
+
+
+async def _release(lease: Lease) -> None:
+    """A Ctrl-C that comes during the release takes effect only after it."""
+    cancellation, task = None, asyncio.current_task()
+    assert task
+    await lease.ask_release(in_haste=True)
+    while True:
+        try:
             await lease.reach(Goal.RELEASED)
-    return _summarise(lease.journal)
-
-
-def _summarise(journal: j.Journal) -> ProbeResult:
-    def last(kind: type[E]) -> E | None:
-        return next((each for each in reversed(journal.events) if isinstance(each, kind)), None)
-
-    connected, granted, probe = last(j.Connected), last(j.Granted), last(j.StepEnded)
-    ended, leaked = last(j.Ended), last(j.Leaked)
-    assert ended
-    return ProbeResult(
-        had_tpu=last(j.Ready) is not None,
-        workers=connected.workers if connected else (),
-        os_login_user=granted.user if granted else None,
-        probe=probe.outcome if probe else None,
-        reason=ended.message,
-        leak=leaked.message if leaked else None,
-    )
+            break
+        except asyncio.CancelledError as error:
+            cancellation = error
+            task.uncancel()
+    if cancellation:
+        raise cancellation

@@ -9,11 +9,14 @@ from pydantic import ValidationError
 
 from tpuflow.backends.requirements import Requirements
 from tpuflow.core.accelerators import Accelerator, parse_accelerator
+from tpuflow.core.clusters import Cluster
 from tpuflow.core.durations import parse_duration
 from tpuflow.core.errors import BadInput
+from tpuflow.core.images import Image
 from tpuflow.core.tpu import Place, Tpu
 from tpuflow.core.validation import first_error
 from tpuflow.core.zones import ZONES, expand_zone
+from tpuflow.settings import Settings
 from tpuflow.tools.doctor.cluster_scope import ClusterScope
 
 ALL_CLUSTERS = ClusterScope()
@@ -38,6 +41,8 @@ class Scope:
     gke: ClusterScope = ALL_CLUSTERS
     #: The user asked for something that only a TPU VM has.
     needs_vms: bool = False
+    #: What new pods run. None stands for the default.
+    image: Image | None = None
 
     @classmethod
     def of(
@@ -50,30 +55,55 @@ class Scope:
         wait: str | float | timedelta = wait,
         provisioning: str | None = None,
         gke: ClusterScope = ALL_CLUSTERS,
+        image: str | None = None,
     ) -> Self:
         """Read a user's words. `new` asks for a TPU to be made, with these further fields."""
-        needs_vms = bool(runtime or existing or provisioning or new is not None)
-        if gke.name:
-            _refuse_on_a_cluster(creates=new is not None, needs_vms=needs_vms)
-            known = parse_accelerator(accelerator).name if accelerator else None
-            return cls(expand_zone(zone) if zone else None, known, gke=gke)
-        if not zone and (accelerator or runtime or existing or new is not None):
-            raise BadInput("Checking a type, a runtime or a TPU needs a zone.")
-        if existing and new is not None:
-            raise BadInput("Name an existing TPU or ask to create one, not both.")
+        creates = new is not None
+        needs_vms = bool(runtime or existing or provisioning)
         if (seconds := parse_duration(wait)) <= 0:
             raise BadInput("The wait must be longer than zero.")
-        zone, tpu = expand_zone(zone) if zone else None, None
+        if image and not (gke.name and creates):
+            raise BadInput("An image is only used when the doctor creates pods on a cluster.")
+        if gke.name and needs_vms:
+            raise BadInput(
+                "A runtime, an existing TPU and Compute Engine are for TPU VMs, "
+                "and not for a cluster."
+            )
+        if not zone and (creates or (not gke.name and (accelerator or runtime or existing))):
+            raise BadInput("Checking a type, a runtime or a TPU needs a zone.")
+        if existing and creates:
+            raise BadInput("Name an existing TPU or ask to create one, not both.")
+        zone = expand_zone(zone) if zone else None
+        is_exact = "accelerator" in (new or {})
+        if gke.name:
+            known = parse_accelerator(accelerator).name if accelerator else None
+            pods = None if new is None else _new_pods(zone, known, gke, new)
+            more: dict[str, Any] = {"is_exact": is_exact, "image": _checked_image(image)}
+            return cls(zone, known, tpu=pods, wait=seconds, gke=gke, **more)
         asked = {"accelerator": accelerator, "runtime": runtime}
         chosen = {"provisioning": provisioning} if provisioning else {}
-        if existing:
-            tpu = checked_tpu(zone, {"existing": existing, **chosen})
-        elif new is not None:
+        tpu = checked_tpu(zone, {"existing": existing, **chosen}) if existing else None
+        if new is not None:
             small = {"accelerator": _smallest_like(accelerator), "tier": "spot"}
             tpu = checked_tpu(zone, {**asked, **small, **chosen, **new})
         backend = _backend_implied({**asked, **chosen}, tpu)
-        is_exact = "accelerator" in (new or {})
+        needs_vms |= creates
         return cls(zone, accelerator, runtime, tpu, seconds, backend, is_exact, gke, needs_vms)
+
+    @property
+    def creates(self) -> bool:
+        return bool(self.tpu and not self.tpu.existing)
+
+    def clusters(self, settings: Settings) -> list[Cluster]:
+        clusters = self.gke.clusters(settings, self.zone)
+        if self.gke.name and self.creates:
+            if len(clusters) > 1:
+                raise BadInput(
+                    f"The setting `clusters` names {self.gke.name!r} more than once. "
+                    "Give the namespace and the location in which to create the pods."
+                )
+            self.tpu_on(clusters[0])  # It refuses a zone in which the cluster can have no nodes.
+        return clusters
 
     def tpu_in(self, needs: Requirements, offered: Sequence[str]) -> Tpu:
         """One that is to be made comes from the backend under check, in a size that it offers."""
@@ -85,17 +115,29 @@ class Scope:
             fields["accelerator"] = _smallest_like(self.accelerator, offered)
         return checked_tpu(self.zone, fields)
 
+    def tpu_on(self, cluster: Cluster) -> Tpu:
+        assert self.tpu
+        where = {"cluster_location": cluster.location, "namespace": cluster.namespace}
+        fields = {**self.tpu.model_dump(exclude_unset=True), **where, "project": cluster.project}
+        return checked_tpu(self.zone, fields)
 
-def _refuse_on_a_cluster(*, creates: bool, needs_vms: bool) -> None:
-    if creates:
-        raise BadInput(
-            "The doctor cannot create a TPU on a cluster. Without that, it has the cluster check "
-            "a Job. To try real pods, use `tpuflow run` on a small test."
-        )
-    if needs_vms:
-        raise BadInput(
-            "A runtime, an existing TPU and Compute Engine are for TPU VMs, and not for a cluster."
-        )
+
+def _new_pods(
+    zone: str | None, accelerator: str | None, gke: ClusterScope, new: Mapping[str, Any]
+) -> Tpu:
+    small = {"accelerator": _smallest_like(accelerator, on_gke=True), "tier": "spot"}
+    return checked_tpu(zone, {**small, "cluster": gke.name, "queue": gke.queue, **new})
+
+
+def _checked_image(text: str | None) -> Image | None:
+    try:
+        image = Image.model_validate(text) if text else None
+    except ValidationError as error:
+        location, cause = first_error(error)
+        raise BadInput(": ".join(["The image", *map(str, location), cause])) from None
+    if image and not image.name:
+        raise BadInput("The image needs a name, as in python:3.12-slim.")
+    return image
 
 
 def _backend_implied(fields: Mapping[str, Any], tpu: Tpu | None) -> str | None:
@@ -107,12 +149,15 @@ def _backend_implied(fields: Mapping[str, Any], tpu: Tpu | None) -> str | None:
     ).backend
 
 
-def _smallest_like(accelerator: str | None, offered: Sequence[str] = ()) -> str:
+def _smallest_like(
+    accelerator: str | None, offered: Sequence[str] = (), *, on_gke: bool = False
+) -> str:
     if not accelerator:
         raise BadInput("Creating a TPU needs an accelerator, such as v6e-1.")
     family = parse_accelerator(accelerator).generation
     # Google documents no one-chip TPU7x outside GKE.
-    names = [Accelerator(family, size).name for size in sorted(family.sizes) if size != 2]
+    sizes = sorted(size for size in family.sizes if on_gke or size != 2)
+    names = [Accelerator(family, size).name for size in sizes]
     return next((name for name in names if name in offered), names[0])
 
 
