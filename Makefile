@@ -39,12 +39,8 @@ soak: $(INSTALLED)
 	$(BIN)/python -m tests.simulation.soak $(SOAK)
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.parsing
-	$(BIN)/python -m benchmarks.leases
-	$(BIN)/python -m benchmarks.scheduler
-	$(BIN)/python -m benchmarks.strategies
-	$(BIN)/python -m benchmarks.sharing
-	PATH="$$PATH:$(CURDIR)/.tools/envs/kubernetes/bin" $(BIN)/python -m benchmarks.channels
+	PATH="$$PATH:$(CURDIR)/.tools/envs/kubernetes/bin:$(CURDIR)/.tools/envs/gcloud/bin" \
+		$(BIN)/python -m benchmarks
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tests.docs.generate

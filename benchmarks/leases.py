@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from datetime import date
@@ -59,7 +60,7 @@ def measure(count: int) -> tuple[float, float, float]:
         return asyncio.run(wait_in_queue(count, settings))
 
 
-def main() -> None:
+def main() -> int:
     figures = []
     for count in (100, 1000):
         with multiprocessing.get_context("spawn").Pool(1) as fresh:
@@ -70,7 +71,8 @@ def main() -> None:
         )
     (cpu, memory), (more_cpu, more_memory) = figures
     print(f"CPU {more_cpu / cpu:.1f} times, added memory {more_memory / memory:.1f} (target 12)")
+    return int(max(more_cpu / cpu, more_memory / memory) > 12)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

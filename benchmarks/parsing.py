@@ -32,7 +32,7 @@ def parse(path: Path) -> tuple[float, int]:
     return float(seconds), int(tasks)
 
 
-def main() -> None:
+def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "big.yaml").write_text(
@@ -46,7 +46,8 @@ def main() -> None:
             medians[name] = statistics.median(seconds for seconds, _ in runs)
             print(f"{name}: {medians[name]:.2f} s, {runs[0][1]} tasks")
     print(f"over an empty DAG: {medians['suite'] - medians['empty']:.2f} s (target {TARGET:g} s)")
+    return int(medians["suite"] - medians["empty"] > TARGET)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

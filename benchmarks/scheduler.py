@@ -2,9 +2,11 @@
 
 import argparse
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import psutil
 
@@ -23,15 +25,34 @@ WINDOW = 120
 ZONE = "us-east5-b"
 
 
-def paid_time(repeats: int = 4) -> None:
+class Load(NamedTuple):
+    """While jobs run."""
+
+    slots: int
+    #: A minute.
+    reads: float
+    #: The triggerer's, as is the share of a core.
+    megabytes: float
+    cpu: float
+
+
+def within(what: str, value: float, most: float) -> bool:
+    print(f"  {what}: {value:.1f}, for at most {most:g}: {'met' if value <= most else 'MISSED'}")
+    return value <= most
+
+
+def paid_time(repeats: int = 4) -> bool:
     # Evenly over the baseline's minute, and over tpuflow's five seconds.
     waits = [10 + 60 * (n + 0.5) / repeats + 5 * n / repeats for n in range(repeats)]
     wasted = {}
     for dag in USERS_SECONDS:
         with rig(gke=dag.endswith("gke")) as here:
             wasted[dag] = [paid_once(here, dag, wait) for wait in waits]
-        share = statistics.mean(wasted[dag]) / statistics.mean(wasted["usual"])
-        print(f"paid time not spent on setup or job, {dag}: {describe(wasted[dag])}, {share:.0%}")
+        print(f"paid time not spent on setup or job, {dag}: {describe(wasted[dag])}")
+    means = {dag: statistics.mean(seconds) for dag, seconds in wasted.items()}
+    usual = means.pop("usual")
+    met = [within(f"{dag}, % of usual", 100 * mean / usual, 20) for dag, mean in means.items()]
+    return within("ours, seconds", means["ours"], 20) and all(met)
 
 
 def paid_once(here: Rig, dag: str, provisioning: float) -> float:
@@ -47,7 +68,7 @@ def paid_once(here: Rig, dag: str, provisioning: float) -> float:
     return float(deletes[0] - ready - USERS_SECONDS[dag])
 
 
-def recovery(repeats: int = 20) -> None:
+def recovery(repeats: int = 20) -> bool:
     with rig() as here:
         delays = []
         for _ in range(3):  # It does not recover: its SSH task fails, and the TPU is deleted.
@@ -62,40 +83,58 @@ def recovery(repeats: int = 20) -> None:
             time.sleep(12 + 5 * number / repeats)  # At every point of the full poll interval.
             delays += here.preempt_jobs()
     p95 = statistics.quantiles(delays, n=20, method="inclusive")[-1]
-    print(f"preemption to first recovery call, ours: p95 {p95:.1f} s, {describe(delays)}")
+    print(f"preemption to first recovery call, ours: {describe(delays)}")
+    return within("p95, seconds", p95, 10)
 
 
-def usual_scale(total: int = 10) -> None:
+def usual_scale(total: int = 10) -> bool:
+    """The baseline of `scale`. It has no target."""
     with rig() as here:
         here.trigger_together("usual_endless", total)
         wait_until(lambda: len(here.jobs()) >= 4, "four jobs to run", PATIENCE)
         time.sleep(WINDOW / 2)
         slots, tpus = here.tasks("running"), len(here.control.state()["nodes"])
         print(f"usual, {total} tests: {len(here.jobs())} in progress on {tpus} TPUs, {slots} slots")
+    return True
 
 
-def scale(capacity: bool = False) -> None:
+def scale(capacity: bool = False) -> bool:
     """With `capacity`, preempted tests get new TPUs within seconds, and compete for slots."""
     with rig() as here:
-        for total in (10, 100):
-            began = time.monotonic()
-            here.trigger_together("ours_endless", total - len(here.jobs()))
-            here.await_jobs(total, deferred=True)
-            print(f"ours, {total} tests: all in progress after {time.monotonic() - began:.0f} s")
-            watch_the_wait(here)
+        few, many = (start_and_watch(here, total) for total in (10, 100))
         here.control.stockout(ZONE, "off" if capacity else "wait")
+        print(f"all 100 preempted, {'with' if capacity else 'without'} capacity:")
         began = time.monotonic()
         longest = max(here.preempt_jobs())
-        print(
-            f"all 100 preempted: the longest wait for a recovery call {longest:.0f} s, "
-            f"and all made {time.monotonic() - began:.0f} s after the first preemption"
-        )
+        all_deleted = time.monotonic() - began
+        print(f"  the longest wait for a delete call was {longest:.1f} s")
+        met = [within("seconds until the last delete call", all_deleted, 30 if capacity else 120)]
         if capacity:
             here.await_jobs(100, deferred=False)
-            print(f"  the last job runs again after {time.monotonic() - began:.0f} s")
+            met.append(within("seconds until the last job runs", time.monotonic() - began, 300))
+    met += [
+        within("slots held", many.slots, 0),
+        within("API reads, 100 tests over 10", many.reads / few.reads, 2),
+        within("triggerer, MB", many.megabytes, 1024),
+        within("triggerer, % of a core", 100 * many.cpu, 50),
+    ]
+    return all(met)
 
 
-def watch_the_wait(here: Rig) -> None:
+def start_and_watch(here: Rig, total: int) -> Load:
+    began = time.monotonic()
+    here.trigger_together("ours_endless", total - len(here.jobs()))
+    here.await_jobs(total, deferred=True)
+    print(f"ours, {total} tests: all in progress after {time.monotonic() - began:.0f} s")
+    load = watch_the_wait(here)
+    print(
+        f"  slots held {load.slots}; API reads {load.reads:.0f} a minute; "
+        f"triggerer {load.megabytes:.0f} MB and {load.cpu:.0%} of a core"
+    )
+    return load
+
+
+def watch_the_wait(here: Rig) -> Load:
     time.sleep(15)  # A new trigger looks more often at first.
     parent = psutil.Process(here.airflow.processes["triggerer"].pid)
     family = [parent, *parent.children(recursive=True)]
@@ -111,10 +150,7 @@ def watch_the_wait(here: Rig) -> None:
     seconds = time.monotonic() - start
     reads = (len(here.control.calls()) - calls) * 60 / seconds
     megabytes = sum(process.memory_info().rss for process in family) / 2**20
-    print(
-        f"  slots held {slots}; API reads {reads:.0f} a minute; "
-        f"triggerer {megabytes:.0f} MB and {(cpu() - spent) / seconds:.0%} of a core"
-    )
+    return Load(slots, reads, megabytes, (cpu() - spent) / seconds)
 
 
 def describe(seconds: list[float]) -> str:
@@ -122,7 +158,7 @@ def describe(seconds: list[float]) -> str:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Callable[[], None]] = {
+    parts: dict[str, Callable[[], bool]] = {
         "paid": paid_time,
         "recovery": recovery,
         "usual-scale": usual_scale,
@@ -131,5 +167,5 @@ if __name__ == "__main__":
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
-    for name in parser.parse_args().only or parts:
-        parts[name]()
+    met = [parts[name]() for name in parser.parse_args().only or parts]
+    sys.exit(not all(met))

@@ -1,9 +1,13 @@
-"""A private PostgreSQL cluster, and settings for a store on it or on SQLite."""
+"""A private PostgreSQL cluster, and settings for a store on it or on SQLite.
+
+`python -m tests.support.postgres MODULE` runs a benchmark with the `--url` of such a database.
+"""
 
 import os
 import pwd
 import shutil
 import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import contextmanager
@@ -20,8 +24,8 @@ from tpuflow.store.database import Store
 class Postgres:
     """Listens on a Unix socket in its own folder, so it needs no port."""
 
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, fsync):
+        self._folder, self._fsync = folder, fsync
         self._programs = Path(require("initdb", package="postgresql")).resolve().parent
         self._account = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
@@ -38,7 +42,7 @@ class Postgres:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def start(self):
-        options = f"-c listen_addresses='' -c fsync=off -k {self._folder}"
+        options = f"-c listen_addresses='' -c fsync={self._fsync} -k {self._folder}"
         self._run("pg_ctl", "start", "-w", "-t", "120", "-l", self._folder / "log", "-o", options)
 
     def stop(self):
@@ -58,11 +62,11 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(fsync="off"):
     # Not under pytest's folder, which another account cannot enter and is too long for a socket.
     folder = Path(tempfile.mkdtemp(prefix="tpuflow-pg-"))
     try:
-        cluster = Postgres(folder)
+        cluster = Postgres(folder, fsync)
         cluster.start()
         try:
             yield cluster
@@ -89,3 +93,9 @@ def store_settings(request, tmp_path):
 @pytest.fixture
 def store(store_settings):
     return Store.open(store_settings)
+
+
+if __name__ == "__main__":
+    with running_postgres(fsync="on") as private:
+        benchmark = [sys.executable, "-m", *sys.argv[1:], "--url", private.new_database()]
+        sys.exit(subprocess.call(benchmark))
