@@ -36,12 +36,16 @@ def carry_out(experiment, measure, tpu_of=lambda number: 1):
     return trials
 
 
-def confirmed(measure, base=OLD, rule=None, tpu_of=lambda number: 1, **known):
+def confirmation(measure, base=OLD, rule=None, tpu_of=lambda number: 1, **known):
     better = (rule or {}).get("better", "higher")
     known = {"accelerator": "", "level": 100, "noise": 1, "alarm": 4} | known
     plan = Confirm(baselines=[Baseline(label="m", better=better, **known)], base=base)
     test = planned(rule=rule, confirm=plan)
-    found = confirm.conclude(test, carry_out(Experiment(tests=[test]), measure, tpu_of))
+    return confirm.conclude(test, carry_out(Experiment(tests=[test]), measure, tpu_of))
+
+
+def confirmed(*arguments, **more):
+    found = confirmation(*arguments, **more)
     return found and (found.finding, found.runs)
 
 
@@ -219,3 +223,10 @@ def test_a_build_that_is_many_times_slower_is_named_though_its_runs_vary_fivefol
 def test_a_metric_that_is_not_positive_is_bisected_too():
     assert bisected(lambda at, n: -12 if at >= 5 else -10).change.change == pytest.approx(-0.2)
     assert bisected(lambda at, n: 0 if at >= 5 else 10).candidates == names(5)
+
+
+def test_a_slowdown_that_two_pairs_confirm_has_no_interval_that_seems_to_deny_it():
+    found = confirmation(lambda at, n: 100 - 20 * at + n % 3)
+    change = found.metrics["m"].change
+    assert (found.finding, found.runs, change.low, change.high) == ("build", 4, None, None)
+    assert change.change == pytest.approx(-0.2, abs=0.02)

@@ -67,7 +67,7 @@ def _confirmation_lines(result: "Result") -> list[str]:
 
     if not (found := result.confirmation):
         return []
-    lines = ["", one_line(f"Confirmation: {found.finding}. {found.message}")]
+    lines = ["", one_line(found.message)]
     for label, metric in found.metrics.items():
         change = f", {describe_change(metric.change)}" if metric.change else ""
         lines += [one_line(f"{label}: {metric.finding}{change}"), *text_plot(metric.samples)]

@@ -83,9 +83,7 @@ def _problem_lines(problem: "Problem") -> Iterator[str]:
         changed = f". Changed then: {describe_versions(worse.changed)}" if worse.changed else ""
         lines.append(f"Worse on {worse.night}: {worse.summary}{changed}")
     if problem.confirmation:
-        lines.append(
-            f"Confirmation: {problem.confirmation.finding}. {problem.confirmation.message}"
-        )
+        lines.append(problem.confirmation.message)
     if problem.bisection:
         lines += describe_culprit(problem.bisection)
     lines.append(f"Result: {problem.result}")

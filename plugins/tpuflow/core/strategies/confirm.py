@@ -231,9 +231,13 @@ def _metric_finding(inquiry: Inquiry, suspect: Suspect) -> MetricFinding:
         )
         for trial in inquiry.runs
     )
+    change = change_between(*zip(*values, strict=True)) if values else None
+    if change and len(values) == 2:
+        # The finding also uses the history's noise. Two pairs alone would seem to contradict it.
+        change = change.model_copy(update={"low": None, "high": None})
     return MetricFinding(
         finding=inquiry.finding(suspect) or Finding.UNDECIDED,
-        change=change_between(*zip(*values, strict=True)) if values else None,
+        change=change,
         samples=tuple(samples),
     )
 
