@@ -164,15 +164,12 @@ def lookups_of(seen, **cloud):
     [(False, True), (True, False), (REFUSAL, False), (OUTAGE, None)],
 )
 async def test_a_second_delete_must_find_nothing(answer, is_as_assumed):
-    async def observe(*_):
-        return ABSENT
-
     async def remove(*_):
         if isinstance(answer, Fault):
             raise CloudError(answer)
         return [DeleteReply("node", found=answer)]
 
-    seen, backend = sound(), SimpleNamespace(observe=observe, remove=remove)
+    seen, backend = sound(), SimpleNamespace(remove=remove)
     await lookups_of(seen, backend=lambda _: backend).once_it_is_gone()
     assert seen.lookups["delete-again"].is_as_assumed is is_as_assumed
 

@@ -11,6 +11,7 @@ from tpuflow.backends.compute import requests
 from tpuflow.backends.tpu_api import statuses
 from tpuflow.core.lifecycle import situation
 from tpuflow.core.names import Owner
+from tpuflow.core.specs import LeaseSpec
 from tpuflow.tools.doctor import lookups, probe
 from tpuflow.tools.doctor.checks import Examination
 from tpuflow.tools.doctor.report import render_report
@@ -18,6 +19,10 @@ from tpuflow.tools.doctor.scope import Scope
 
 #: These tell of the machine that runs the emulator.
 OF_THIS_MACHINE = {"memlock", "open-files", "devices", "programs", "peers"}
+
+
+class LeaseSpecInAHurry(LeaseSpec):
+    release_timeout: float = 0.5
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +59,9 @@ async def test_a_slice_on_compute_engine_is_as_assumed_and_priced_before_it_is_m
         *("states", "listing", "host-keys", "worker-order", "sudo"),
         *("delete", "delete-again", "boot-disks"),
     }
-    assert found["delete"].detail.startswith("group accepted (the operation succeeded)")
+    assert found["delete"].detail.startswith(
+        "in state READY: group accepted (the operation succeeded)"
+    )
     assert "0 of 4 chips" in found["devices"].detail
     assert bench.left() == []
 
@@ -88,10 +95,21 @@ async def test_no_host_keys_a_stale_listing_a_refusal_and_a_kept_disk_are_notice
     assert bench.control.state()["instances"] == []
 
 
-async def test_a_tpu_that_loses_its_labels_is_reported_as_leaked(bench, monkeypatch):
+async def test_a_tpu_that_loses_its_labels_is_deleted_all_the_same(bench, monkeypatch):
     monkeypatch.setattr(Owner, "labels", lambda *_: {})
     found = await findings_of(doctor(bench))
+    assert "without tpuflow's labels" in found["listing"].detail
+    assert (found["ssh"].status, bench.left()) == ("failed", [])
+
+
+async def test_a_tpu_that_cannot_be_deleted_fails_with_the_command_that_deletes_it(
+    bench, monkeypatch
+):
+    monkeypatch.setattr(probe, "LeaseSpec", LeaseSpecInAHurry)
+    bench.control.fail("DeleteQueuedResource", 403)
+    found = await findings_of(doctor(bench))
     assert (found["ssh"].status, found["ssh"].detail[:6]) == ("failed", "LEAKED")
+    assert found["delete"].verdict == "did not hold"
     assert f"tpuflow delete {OWNER.tpu_name} --zone {ZONE}" in found["ssh"].remedy
 
 
@@ -124,8 +142,10 @@ async def test_a_check_that_breaks_costs_neither_the_tpu_nor_the_report(bench, m
 async def test_a_stop_in_the_middle_of_the_release_lets_it_finish(bench):
     bench.control.hold("DELETING")
     running = asyncio.create_task(findings_of(examination := doctor(bench, provisioning="node")))
-    await until(lambda: any("to go" in text for text in bench.said))
-    examination.stop()
-    assert not (await asyncio.wait([running], timeout=0.2))[0]
-    bench.control.release()
+    try:
+        await until(lambda: bench.control.calls("DeleteNode"))
+        examination.stop()
+        assert not (await asyncio.wait([running], timeout=0.2))[0]
+    finally:
+        bench.control.release()  # Nothing else would end the task.
     assert ((await running)["delete"].verdict, bench.left()) == ("held", [])

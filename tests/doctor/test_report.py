@@ -52,9 +52,7 @@ def test_nothing_private_survives_in_a_quoted_message(examination, tmp_path):
 def test_a_startup_scripts_output_is_left_out(examination):
     failure = "the startup script failed: worker 0 exited with 1\nhunter2\nhunter3"
     examination.evidence.messages = [(3, failure), (4, "the next message")]
-    examination.evidence.journal = j.Journal(
-        events=(j.Ended(at=3, outcome="error", message=failure),)
-    )
+    event(j.Ended(at=8, outcome="error", message=failure))(examination.evidence)
     report = render_report(examination)
     assert ("hunter" in report, "the next message" in report) == (False, True)
 

@@ -72,7 +72,7 @@ def test_silence_goes_ahead_and_neither_ctrl_c_twice_nor_a_closed_terminal_leaks
     emulator.control.hold("DELETING")
     user = terminal(0.1)
     user.expect("is READY", then="\x03")
-    user.expect("to go", then="\x03")
+    user.expect(": DELETING", then="\x03")
     user.expect("Still giving")
     (report,) = (tmp_path / "doctor").iterdir()
     assert "may cost money" in report.read_text()

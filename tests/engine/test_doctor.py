@@ -185,13 +185,16 @@ with DAG("checks"):
     good = TpuDoctorOperator(task_id="good", zone="us-east5-b", accelerator="v6e-4", create=True)
     bad = TpuDoctorOperator(task_id="bad", gcp_conn_id="absent")
     other = TpuDoctorOperator(task_id="other", compute=True)
+    killed = TpuDoctorOperator(task_id="killed", zone="usc1a", accelerator="v6e-1", create=True)
+killed.say = lambda text: "is READY" in text and killed.on_kill()
 context = {"run_id": "run", "ti": SimpleNamespace(map_index=-1)}
 print("passed:", *(each["check"] for each in good.execute(context) if each["status"] == "ok"))
 print("asked:", other.execute(context)[1]["detail"])
-try:
-    bad.execute(context)
-except AirflowFailException as error:
-    print("raised:", *str(error).split())
+for task in (bad, killed):
+    try:
+        task.execute(context)
+    except AirflowFailException as error:
+        print("raised:", *str(error).split())
 """
 
 
@@ -212,4 +215,5 @@ def test_the_task_returns_its_findings_or_fails_with_them(emulator, tmp_path):
     assert "# Report of tpuflow doctor" in done.stdout + done.stderr
     assert "asked: compute.googleapis.com answers" in done.stdout
     assert "raised: failed credentials There is no Airflow connection 'absent'" in done.stdout
+    assert "raised: The doctor was stopped" in done.stdout
     assert emulator.control.state()["nodes"] == []

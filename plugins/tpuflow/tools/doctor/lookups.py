@@ -41,12 +41,7 @@ class Lookups:
                 self._disks = await self._existing([self._disk_of(w) for w in connected.workers])
 
     async def once_it_is_gone(self) -> None:
-        """The loop leaves alone a TPU that lacks its labels, and then calls its own gone."""
         evidence = self._evidence
-        if not evidence.last(j.Accepted):
-            return
-        with suppress(CloudError):
-            evidence.is_still_there = (await self._backend.observe(self._place, self._name)).exists
         with suppress(CloudError, TimeoutError):
             async with asyncio.timeout(SECONDS_PER_LOOKUP):
                 await self._read_operations()
@@ -101,7 +96,7 @@ class Lookups:
             call.operation_errors = [fault for fault in faults if fault]
 
     async def _delete_again(self) -> Lookup:
-        """This is safe, as the name is this run's alone and a read has just found nothing."""
+        """This is safe, as the name is this run's alone and its TPU is confirmed gone."""
         status = self._evidence.deletes[0].status
         try:
             replies = await self._backend.remove(self._place, self._name, status)

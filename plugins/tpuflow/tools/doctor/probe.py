@@ -1,15 +1,18 @@
 """The doctor's visit to a TPU: an ordinary lease, whose steps look at the workers."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
+from tpuflow.core import journal as j
 from tpuflow.core.durations import MINUTE, format_duration
+from tpuflow.core.errors import TpuflowError
 from tpuflow.core.images import ResolvedImage
-from tpuflow.core.journal import Journal
 from tpuflow.core.lifecycle import Goal
-from tpuflow.core.names import Owner
+from tpuflow.core.names import LeaseLabels, Owner
 from tpuflow.core.plan import Plan
 from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.steps import Step
@@ -18,10 +21,11 @@ from tpuflow.engine.lease import Lease
 from tpuflow.engine.planning import plan_lease
 from tpuflow.engine.services import Services
 from tpuflow.settings import Settings
-from tpuflow.tools.doctor.evidence import Evidence
+from tpuflow.tools.doctor.evidence import Evidence, Lookup
 from tpuflow.tools.doctor.lookups import Lookups
 from tpuflow.tools.doctor.recording import RecordedLease
 from tpuflow.tools.doctor.worker_facts import inspection
+from tpuflow.tools.leasing import InteractiveLease
 
 DEFAULT_PROBE = "https://github.com/"
 #: For the doctor's own steps and questions, once it has logged in.
@@ -42,7 +46,7 @@ END"""
 @dataclass(frozen=True)
 class Visit:
     plan: Plan
-    journal: Journal
+    journal: j.Journal
     evidence: Evidence
     #: Seconds after which a new TPU is deleted, however far the checks have got. The loop's own
     #: budgets start again after a preemption or a reboot, so they alone would not bound the cost.
@@ -80,7 +84,7 @@ class Visit:
             try:
                 await self._look(lease, lookups)
             finally:
-                await _release(lease)
+                await _to_the_end(lambda: self._release(lease))
                 if lookups:
                     await lookups.once_it_is_gone()
 
@@ -100,15 +104,34 @@ class Visit:
             self.evidence.cut_short = f"the doctor had not finished after {spent}"
             lease.services.log(self.evidence.cut_short)
 
+    async def _release(self, lease: Lease) -> None:
+        if not lease.progress.release_asked:
+            await lease.ask_release(in_haste=True)
+        await lease.reach(Goal.RELEASED)
+        if self.evidence.last(j.Accepted) and not self.evidence.place.borrowed:
+            await self._make_sure_it_is_gone(lease.services)
 
-async def _release(lease: Lease) -> None:
-    """A Ctrl-C that comes during the release takes effect only after it."""
+    async def _make_sure_it_is_gone(self, services: Services) -> None:
+        """A lease leaves alone a TPU without its labels, and the cloud may not have kept them."""
+        seen = self.evidence
+        status = await services.cloud.observe(seen.place, seen.name)
+        seen.is_still_there = status.exists
+        if not status.exists or LeaseLabels.read(status.labels):
+            return
+        seen.lookups["listing"] = Lookup(False, "the cloud shows it without tpuflow's labels")
+        with suppress(TpuflowError):  # It is then reported as leaked.
+            removal = InteractiveLease(services, seen.place, seen.name)
+            await removal.delete(status, release=self.plan.budgets.release)
+            seen.is_still_there = False
+
+
+async def _to_the_end(work: Callable[[], Awaitable[None]]) -> None:
+    """Take up the work again if it is cancelled. The cancellation takes effect afterwards."""
     cancellation, task = None, asyncio.current_task()
     assert task
-    await lease.ask_release(in_haste=True)
     while True:
         try:
-            await lease.reach(Goal.RELEASED)
+            await work()
             break
         except asyncio.CancelledError as error:
             cancellation = error

@@ -19,7 +19,7 @@ from tpuflow.tools.doctor.scope import Scope
 #: These give nothing away, and to replace them would garble the rest.
 COMMON_WORDS = {"default", "tpuflow", "tpu", "true", "false", "/"}
 SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSW|KEY|CREDENTIAL|PROXY|AUTH|_CONN", re.I)
-#: A shorter value of such a variable is a switch, such as `true`.
+#: A shorter value is a switch, such as `true`, and would match parts of other words.
 SHORTEST_SECRET = 8
 
 _PUBLIC_HOSTS = r"(?:[\w-]+\.googleapis\.com|cloud\.google\.com|github\.com/(?=\s|$))(?![\w.@:-])"
@@ -126,3 +126,7 @@ def _of_evidence(seen: Evidence) -> Words:
             yield "user", event.user
         if isinstance(event, j.Ready):
             yield from (("node", worker.node) for worker in event.workers)
+    if seen.last(j.Connected) and not seen.last(j.Prepared):
+        # A startup script has failed, and the reason ends with what it printed.
+        for line in map(str.strip, seen.reason.splitlines()[1:]):
+            yield "secret" if len(line) >= SHORTEST_SECRET else "output", line

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import re
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -68,16 +67,11 @@ def render_report(examination: Examination) -> str:
     }
     known = private_words(examination.settings, examination.scope, seen)
     blocks = (
-        f"## {title}\n\n````text\n{redact(_without_user_output(text), known)}\n````"
+        f"## {title}\n\n````text\n{redact(text, known)}\n````"
         for title, text in sections.items()
         if text
     )
     return "\n\n".join(["# Report of tpuflow doctor", INTRODUCTION, *blocks]) + "\n"
-
-
-def _without_user_output(text: str) -> str:
-    """A failed startup script's message ends with its log, on indented lines."""
-    return re.sub(r"(the startup script failed).*(\n {14,}.*)*", r"\1", text)
 
 
 def _table(rows: dict[str, object]) -> str:

@@ -42,7 +42,11 @@ ASSUMPTIONS = (
         "listing",
         ALL,
         "A listing of the whole project shows the TPU with its labels.",
-        from_lookup("listing", "`tpuflow list` and the sweeper may miss a TPU that a run leaves."),
+        from_lookup(
+            "listing",
+            "`tpuflow list` and the sweeper may miss a TPU that a run leaves behind. "
+            "Without the labels, a test cannot use or delete its own TPU either.",
+        ),
     ),
     Assumption(
         "host-keys",

@@ -20,7 +20,7 @@ def check_delete(seen: Evidence) -> Answer:
             "Tests will report their TPUs as leaked. Delete this one by hand now.",
         )
     if not (removed := seen.last(j.Removed)) or removed.at < calls[0].at:
-        return not_checked("the delete is still under way")
+        return not_checked(f"the doctor did not follow the delete to its end ({story})")
     story += f"; gone after {format_duration(removed.at - calls[0].at)}"
     if came_back := _state_that_came_back(seen, calls[0].at):
         story += f", but in between it went from DELETING back to {came_back}"
@@ -32,6 +32,10 @@ def check_delete(seen: Evidence) -> Answer:
 
 
 def describe_call(call: DeleteCall) -> str:
+    return f"in state {call.status.detail.partition(':')[0]}: {_describe_reply(call)}"
+
+
+def _describe_reply(call: DeleteCall) -> str:
     if call.refusal:
         return f"a call failed ({call.refusal.kind}: {call.refusal.message})"
     if not call.replies:

@@ -33,7 +33,7 @@ def not_reached(seen: Evidence) -> Answer:
     if not seen.last(j.Ready):
         return not_checked("no TPU became ready")
     if not seen.last(j.Connected):
-        return not_checked("the doctor could not log in to every worker")
+        return not_checked("the doctor did not get to log in to every worker")
     return not_checked("the doctor did not get that far")
 
 
