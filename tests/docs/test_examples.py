@@ -39,7 +39,7 @@ def test_the_readmes_suite_passes(shell, tmp_path):
 def test_the_doctor_the_babysitter_and_the_sweeper_leave_an_existing_tpu(shell, cloud, tmp_path):
     (tmp_path / "train.py").write_text("import sys; print(sys.argv)")
     shell("tpuflow create my-tpu -a v6e-1 -z us-east5-b")
-    shell(commands("docs/reference/network.md", "tpuflow doctor"))
+    shell(commands("docs/reference/doctor.md", "tpuflow doctor --zone"))
     babysat = shell(commands("docs/reference/babysitter.md", "tpuflow babysit my-tpu --"))
     assert "'gs://runs/my-tpu'" in babysat
     assert "my-tpu" in shell(commands("docs/reference/sweeper.md", "tpuflow sweep"))
