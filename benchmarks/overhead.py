@@ -2,7 +2,7 @@
 
     python -m benchmarks.overhead [--baseline REVISION]
 
-Both run in the same Airflow, with the same settings. The emulator and its workers are not counted.
+Each has its own Airflow, with the same settings. The emulator and its workers are not counted.
 """
 
 import argparse
@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -17,8 +19,9 @@ import psutil
 from benchmarks.scheduler_rig import PATIENCE, Rig, rig
 from tpuflow.demo.client import wait_until
 
-FIRST_RELEASE = "d85e9d0"
-TESTS = 20
+#: The last commit before tasks were tuned for CPU time.
+BASELINE = "b71d521"
+ROUNDS, TESTS = 3, 20
 TARGET = 2 / 3
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -43,31 +46,41 @@ def run_together(here: Rig, tests: int) -> None:
     here.control.reset()
 
 
-def measure(env: dict[str, str]) -> dict[str, float]:
-    with rig(env=env) as here:
+def measure(rigs: Sequence[Rig]) -> list[Counter[str]]:
+    """They take turns, since the speed of a virtual machine drifts from minute to minute."""
+    spent: list[Counter[str]] = [Counter() for _ in rigs]
+    for here in rigs:
         run_together(here, 4)  # Each worker's first task is slower.
-        before = cpu_seconds(here)
-        run_together(here, TESTS)
-        after = cpu_seconds(here)
-    spent = {name: (after[name] - before[name]) / TESTS for name in sorted(after)}
-    return {**spent, "all": sum(spent.values())}
+    for _ in range(ROUNDS):
+        for here, total in zip(rigs, spent, strict=True):
+            total.subtract(cpu_seconds(here))
+            run_together(here, TESTS)
+            total.update(cpu_seconds(here))
+    return spent
 
 
-def measure_revision(revision: str) -> dict[str, float]:
+@contextmanager
+def rig_of(revision: str) -> Iterator[Rig]:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", revision, "plugins"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        return measure({"PYTHONPATH": f"{folder}/plugins"})
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        with rig(env={"PYTHONPATH": f"{folder}/plugins"}) as here:
+            yield here
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--baseline", default=FIRST_RELEASE, metavar="REVISION")
+    parser.add_argument("--baseline", default=BASELINE, metavar="REVISION")
     revision = parser.parse_args().baseline
-    baseline, ours = measure_revision(revision), measure({})
+    with rig_of(revision) as earlier, rig() as present:
+        baseline, ours = measure([earlier, present])
+    for spent in (baseline, ours):
+        spent["all"] = spent.total()
     print(f"| CPU seconds for one test | {revision} | Now |\n|---|---|---|")
+    tests = ROUNDS * TESTS
     for name, seconds in ours.items():
-        print(f"| {name} | {baseline[name]:.2f} | {seconds:.2f} |")
+        print(f"| {name} | {baseline[name] / tests:.2f} | {seconds / tests:.2f} |")
     share = ours["all"] / baseline["all"]
     print(f"That is {share:.0%} of the baseline's, for a target of at most {TARGET:.0%}.")
     return int(share > TARGET)

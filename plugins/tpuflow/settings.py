@@ -215,8 +215,9 @@ def _read_variables() -> dict[str, Any]:
 def _warn_of_a_typo(variable: str) -> None:
     """Not an error, as jobs and other programs have variables with this prefix too."""
     name = variable.lower().removeprefix("tpuflow_")
-    close = difflib.get_close_matches(name, Settings.model_fields, cutoff=0.85)
-    if close and name not in close:
+    if name in Settings.model_fields:
+        return
+    if close := difflib.get_close_matches(name, Settings.model_fields, cutoff=0.85):
         log.warning("%s is not a setting. Did you mean TPUFLOW_%s?", variable, close[0].upper())
 
 

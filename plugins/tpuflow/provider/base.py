@@ -210,7 +210,7 @@ class TpuLeaseOperator(TpuBaseOperator):
                 self._refuse_to_start_without_a_delete(xcoms, plan, journal)
                 remember_before_acting(context, self.task_id, plan)
             lease, reached = asyncio.run(self._advance(xcoms, plan, journal, hook, event))
-        self.show_links(plan, lease.journal, hook)
+        self.show_links(plan, lease.journal, hook, pushed_for=journal if event else None)
         if not reached:
             from tpuflow.provider.trigger import TpuLeaseTrigger
 
@@ -219,13 +219,19 @@ class TpuLeaseOperator(TpuBaseOperator):
             self.defer_to(TpuLeaseTrigger(state), event)
         return self.finish(xcoms, plan, lease.progress)
 
-    def show_links(self, plan: Plan, journal: Journal, hook: TpuHook) -> None:
-        """Airflow makes an API call for each link, so those that lead nowhere are left out."""
-        self.console_urls = console_urls(plan, journal, hook.settings)
+    def show_links(
+        self, plan: Plan, journal: Journal, hook: TpuHook, pushed_for: Journal | None = None
+    ) -> None:
+        """Airflow makes an API call for each link, so those that are empty or known are left out.
+
+        :param pushed_for: The journal with which this task last deferred.
+        """
+        known = console_urls(plan, pushed_for, hook.settings) if pushed_for else {}
+        self.console_urls = urls = console_urls(plan, journal, hook.settings)
         self.operator_extra_links = tuple(
             link
             for link in self.operator_extra_links
-            if link not in LINKS or link.name in self.console_urls
+            if link not in LINKS or urls.get(link.name) != known.get(link.name)
         )
 
     def _refuse_to_start_without_a_delete(

@@ -13,9 +13,11 @@ from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator
 from tpuflow.provider.hook import TpuHook
 from tpuflow.provider.report import TpuReportOperator
+from tpuflow.provider.sensors import TpuJobSensor, TpuReadySensor
 from tpuflow.provider.step import TpuStepOperator
 from tpuflow.provider.teardown import TpuTeardownOperator
 from tpuflow.provider.xcoms import TaskXComs
+from tpuflow.workloads.jobs import may_have_setup
 
 if TYPE_CHECKING:
     from tpuflow.engine.lease import Lease
@@ -35,6 +37,18 @@ class TpuRunOperator(TpuStepOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.goal = Goal.SET_UP if self.command is None else Goal.FINISHED
+
+    @property
+    def inherits_from_empty_operator(self) -> bool:
+        """With nothing to set up, Airflow can mark it a success without starting a process.
+
+        Only between tpuflow's own two sensors, which do all that it would have.
+        """
+        test = self.plan_task.test
+        if self.command or test is None or type(self) is not TpuRunOperator or may_have_setup(test):
+            return False
+        neighbours = [*self.upstream_list, *self.downstream_list]
+        return [type(task) for task in neighbours] == [TpuReadySensor, TpuJobSensor]
 
 
 class TpuDeleteOperator(TpuTeardownOperator):

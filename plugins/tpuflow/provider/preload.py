@@ -4,12 +4,12 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 
 COMMANDS = {"scheduler", "worker", "triggerer", "dag-processor"}
 MODULES = (
     "airflow.providers.google.common.hooks.base_google",
-    # What Airflow itself imports late: for templates, and for DAG files that use `@task`.
+    # What Airflow itself imports late: in every task, or for DAG files that use `@task`.
+    "airflow.dag_processing.bundles.local",
     "airflow.sdk.definitions.decorators",
     "jinja2.ext",
     "tpuflow.engine.images",
@@ -46,17 +46,25 @@ def _warm_up() -> None:
     from tpuflow.core.text import decode
     from tpuflow.remote import LeaseKey
     from tpuflow.settings import Settings
-    from tpuflow.suites import make_test
 
     installed_version()
     decode(b"name: suite")
     LeaseKey("", "").private_pem()
-    make_test(
-        {"name": "t", "run": "true", "tpu": {"accelerator": "v6e-1", "zones": "us-east5-b"}}, Path()
-    )
     with suppress(ValueError):  # The task that meets a wrong setting explains it.
         Settings()
     models = [Model]
     for model in models:
         model.model_rebuild(raise_errors=False)
         models += model.__subclasses__()
+    _build_a_dag()
+
+
+def _build_a_dag() -> None:
+    from airflow.sdk import DAG
+    from airflow.sdk.definitions._internal.contextmanager import DagContext
+
+    from tpuflow.provider.task_group import TpuTest
+
+    if DagContext.get_current() is None:  # Else a DAG file is what made Airflow load its plugins.
+        with DAG("warm_up", auto_register=False):
+            TpuTest("test", run="true", tpu={"accelerator": "v6e-1", "zones": "us-east5-b"})

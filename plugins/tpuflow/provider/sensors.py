@@ -7,8 +7,11 @@ Their deadlines are the plan's, which outlast deferrals and retries, and they po
 from typing import Any
 
 from tpuflow.core.lifecycle import Goal
+from tpuflow.core.plan import Plan
+from tpuflow.core.progress import Progress
 from tpuflow.provider.base import TpuLeaseOperator
 from tpuflow.provider.step import TpuStepOperator
+from tpuflow.provider.xcoms import TaskXComs
 
 SENSOR_COLOR = "#e6f1f2"
 
@@ -18,6 +21,13 @@ class TpuReadySensor(TpuLeaseOperator):
 
     ui_color = SENSOR_COLOR
     goal = Goal.READY
+
+    def finish(self, xcoms: TaskXComs, plan: Plan, progress: Progress) -> Any:
+        tpu = super().finish(xcoms, plan, progress)
+        for task in self.downstream_list:
+            if isinstance(task, TpuStepOperator) and task.inherits_from_empty_operator:
+                xcoms.of_task(task.task_id).set("return_value", tpu)  # It will not run.
+        return tpu
 
 
 class TpuJobSensor(TpuStepOperator):

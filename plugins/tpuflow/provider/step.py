@@ -56,6 +56,8 @@ class TpuStepOperator(TpuLeaseOperator):
         self.workers = workers
         self.step_timeout = timeout
         self.planned_kind = self.kind if command is None else None
+        if command is None:  # `env` is then unused, and rendering it would cost an API call.
+            self.template_fields = tuple(name for name in self.template_fields if name != "env")
         if command is None and self.plan_task.test is None:
             raise BadInput(f"{self.task_id} needs a `command`.")
         if command is not None and not command.strip():

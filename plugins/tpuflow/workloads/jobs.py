@@ -54,6 +54,12 @@ def build_job(test: TestSpec, image: ResolvedImage | None) -> Job:
     return Job(steps, _metrics(test), len(preparing), versions, **test.workload.timeouts())
 
 
+def may_have_setup(test: TestSpec) -> bool:
+    """Told without building the job, which would read its files."""
+    prepares = test.host_setup or test.source or test.container or test.setup
+    return bool(prepares) or not isinstance(test.workload, script.Script)
+
+
 def _without_foreign_login(test: TestSpec, image: ResolvedImage | None) -> TestSpec:
     """A password goes only to the registry that it was written for."""
     own = test.image
