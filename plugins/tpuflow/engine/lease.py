@@ -7,10 +7,12 @@ from typing import Self
 from tpuflow.core.errors import StepRefused, TpuflowError, TryAgain
 from tpuflow.core.journal import (
     Accepted,
+    Connected,
     Ended,
     Event,
     Journal,
     Leaked,
+    Prepared,
     ReleaseAsked,
     Released,
     Removed,
@@ -38,6 +40,8 @@ from tpuflow.engine.services import Services
 
 #: Things that have just been started are looked at sooner than the poll interval.
 FIRST_PAUSE = 0.25
+#: These change nothing on the TPU, and a step that was just announced is on no worker yet.
+NEED_NO_NEW_LOOK = (Connected, Prepared, StepStarted)
 
 
 class JournalNotSaved(TpuflowError):
@@ -132,9 +136,8 @@ class Lease:
                 return isinstance(action, Done)
             if not await self._act(action, situation):
                 return False
-            # A step that was just announced is on no worker, so another look would add nothing.
-            is_announced = isinstance(action, Record) and isinstance(action.event, StepStarted)
-            seen = situation.seen if is_announced else None
+            is_unchanged = isinstance(action, Record) and isinstance(action.event, NEED_NO_NEW_LOOK)
+            seen = situation.seen if is_unchanged else None
         return True
 
     async def _decide(self, goal: Goal, seen: Observation | None) -> tuple[Action, Situation]:

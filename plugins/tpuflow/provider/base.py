@@ -217,7 +217,11 @@ class TpuLeaseOperator(TpuBaseOperator):
             state = self.trigger_state(context, plan, lease.journal, hook)
             state["memory"] = lease.observer.memory.model_dump_json()
             self.defer_to(TpuLeaseTrigger(state), event)
-        return self.finish(xcoms, plan, lease.progress)
+        tpu = self.finish(xcoms, plan, lease.progress)
+        if self.goal not in (Goal.FINISHED, Goal.CONCLUDED):
+            # It has passed, and ran no job. Links that it pushed when it deferred are kept.
+            self.show_links(plan, lease.journal, hook, pushed_for=lease.journal)
+        return tpu
 
     def show_links(
         self, plan: Plan, journal: Journal, hook: TpuHook, pushed_for: Journal | None = None
