@@ -9,7 +9,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,9 +26,9 @@ TARGET = 2 / 3
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def cpu_seconds(here: Rig) -> Counter[str]:
+def cpu_seconds(here: Rig) -> dict[str, float]:
     """By component, with its children, living or dead. The scheduler's are the tasks."""
-    spent: Counter[str] = Counter()
+    spent: dict[str, float] = defaultdict(float)
     for name, process in here.airflow.processes.items():
         parent = psutil.Process(process.pid)
         for member in (parent, *parent.children(recursive=True)):
@@ -46,16 +46,17 @@ def run_together(here: Rig, tests: int) -> None:
     here.control.reset()
 
 
-def measure(rigs: Sequence[Rig]) -> list[Counter[str]]:
-    """They take turns, since the speed of a virtual machine drifts from minute to minute."""
-    spent: list[Counter[str]] = [Counter() for _ in rigs]
+def measure(rigs: Sequence[Rig]) -> list[dict[str, float]]:
+    """Seconds for one test. They take turns, since a virtual machine's speed drifts."""
+    spent: list[dict[str, float]] = [defaultdict(float) for _ in rigs]
     for here in rigs:
         run_together(here, 4)  # Each worker's first task is slower.
     for _ in range(ROUNDS):
         for here, total in zip(rigs, spent, strict=True):
-            total.subtract(cpu_seconds(here))
+            before = cpu_seconds(here)
             run_together(here, TESTS)
-            total.update(cpu_seconds(here))
+            for name, seconds in cpu_seconds(here).items():
+                total[name] += (seconds - before[name]) / (ROUNDS * TESTS)
     return spent
 
 
@@ -76,11 +77,10 @@ def main() -> int:
     with rig_of(revision) as earlier, rig() as present:
         baseline, ours = measure([earlier, present])
     for spent in (baseline, ours):
-        spent["all"] = spent.total()
+        spent["all"] = sum(spent.values())
     print(f"| CPU seconds for one test | {revision} | Now |\n|---|---|---|")
-    tests = ROUNDS * TESTS
     for name, seconds in ours.items():
-        print(f"| {name} | {baseline[name] / tests:.2f} | {seconds / tests:.2f} |")
+        print(f"| {name} | {baseline[name]:.2f} | {seconds:.2f} |")
     share = ours["all"] / baseline["all"]
     print(f"That is {share:.0%} of the baseline's, for a target of at most {TARGET:.0%}.")
     return int(share > TARGET)

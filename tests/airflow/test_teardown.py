@@ -139,6 +139,8 @@ def test_a_downstream_task_runs_after_a_pass_and_tasks_link_to_the_console(runs,
     assert steered.starts.read_text() == "{{.ID}}\n"
     links = deployment.client.call("GET", f"{steered.run.path}/taskInstances/t.test/links")
     assert "/compute/tpus/details/us-west1-a/tpuflow-t-" in links["extra_links"]["TPU"]
+    assert steered.run.xcom("t.setup") == steered.run.xcom("t.ready")
+    assert steered.run.xcom("t.setup")["zone"] == "us-west1-a"
 
 
 def test_runs_without_a_logical_date_have_tpus_and_results_of_their_own(runs):

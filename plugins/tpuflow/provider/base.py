@@ -3,14 +3,14 @@
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pendulum
-from airflow.sdk import BaseOperator, Context
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from tpuflow.core.errors import BadInput
@@ -169,7 +169,7 @@ class TpuLeaseOperator(TpuBaseOperator):
     :param deferrable: Wait in the triggerer, not in a worker slot.
     """
 
-    operator_extra_links = LINKS
+    operator_extra_links: Collection[BaseOperatorLink] = LINKS
     goal: Goal
     #: It writes the journal, so no other such task of the lease may run at the same time.
     acts = True
@@ -218,8 +218,8 @@ class TpuLeaseOperator(TpuBaseOperator):
             state["memory"] = lease.observer.memory.model_dump_json()
             self.defer_to(TpuLeaseTrigger(state), event)
         tpu = self.finish(xcoms, plan, lease.progress)
-        if self.goal not in (Goal.FINISHED, Goal.CONCLUDED):
-            # It has passed, and ran no job. Links that it pushed when it deferred are kept.
+        if event is None and self.goal not in (Goal.FINISHED, Goal.CONCLUDED):
+            # It passed at once and ran no job, so its links are not worth their API calls.
             self.show_links(plan, lease.journal, hook, pushed_for=lease.journal)
         return tpu
 
