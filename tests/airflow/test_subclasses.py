@@ -62,3 +62,19 @@ async def test_a_task_defers_through_defer_to_and_a_plan_resumes_through_execute
     assert await bare_run.execute(plan, event="now") == "success"
     assert await bare_run.execute(job, event={"at": 0, "output": "last words"}) == "deferred"
     assert calls == ["planned", "output", 0]
+
+
+async def test_a_subclass_may_have_a_property_for_its_links(bare_run):
+    from airflow.sdk import DAG
+
+    import tpuflow as tf
+
+    class Create(tf.TpuCreateQueuedResourceOperator):
+        @property
+        def operator_extra_links(self):
+            return ()
+
+    with DAG("d"):
+        plan = tf.TpuPlanOperator(task_id="plan", tpu=ONE_WORKER)
+        create = plan >> Create(task_id="create", deferrable=False)
+    assert [await bare_run.execute(task) for task in (plan, create)] == ["success", "success"]

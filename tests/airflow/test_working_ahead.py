@@ -36,6 +36,20 @@ async def test_the_setup_task_always_runs_if_a_users_task_waits_for_it(bare_run)
     assert not setup.inherits_from_empty_operator
 
 
+@pytest.mark.parametrize("hook", ["pre_execute", "post_execute", "on_execute_callback"])
+async def test_the_setup_task_always_runs_if_it_has_a_users_hook(bare_run, hook):
+    setup = tasks_of(default_args={hook: lambda *_: None})["setup"]
+    assert not setup.inherits_from_empty_operator
+
+
+async def test_the_job_waits_for_a_setup_task_that_will_run(bare_run):
+    tasks = tasks_of(deferrable=False, default_args={"pre_execute": lambda *_: None})
+    for name in ("plan", "ready"):
+        assert await bare_run.execute(tasks[name]) == "success"
+    (journal,) = (value for key, value in bare_run.xcoms.items() if key[2].startswith("journal"))
+    assert ('"prepared"' in journal, '"step_started"' in journal) == (True, False)
+
+
 async def test_with_no_setup_the_ready_task_starts_the_job(bare_run, bench):
     tasks = tasks_of(run=f"echo ran > {bench.shared}/log", deferrable=False)
     for name in ("plan", "ready"):

@@ -146,6 +146,12 @@ def test_an_api_that_is_briefly_down_breaks_no_assumption(change):
     assert judged(seen, "did not hold") == {}
 
 
+def test_the_cloud_may_refuse_to_repeat_a_delete_that_it_has_accepted():
+    seen = sound()
+    seen.deletes.append(DeleteCall(12, ABSENT, refusal=REFUSAL))
+    assert "delete" in judged(seen, "held")
+
+
 def test_nothing_holds_without_evidence():
     seen = sound()
     assert len(judged(Evidence(seen.place, seen.name), "not checked")) == len(ASSUMPTIONS)

@@ -102,6 +102,19 @@ async def test_a_tpu_that_loses_its_labels_is_deleted_all_the_same(bench, monkey
     assert (found["ssh"].status, bench.left()) == ("failed", [])
 
 
+async def test_a_failed_read_does_not_hide_a_tpu_without_labels(bench, monkeypatch):
+    make_sure = probe.Visit._make_sure_it_is_gone
+
+    async def during_an_outage(visit, services):
+        bench.control.fail("GetQueuedResource", 403, times=2)
+        await make_sure(visit, services)
+
+    monkeypatch.setattr(Owner, "labels", lambda *_: {})
+    monkeypatch.setattr(probe.Visit, "_make_sure_it_is_gone", during_an_outage)
+    await findings_of(doctor(bench))
+    assert bench.left() == []
+
+
 async def test_a_tpu_that_cannot_be_deleted_fails_with_the_command_that_deletes_it(
     bench, monkeypatch
 ):

@@ -12,7 +12,9 @@ from tpuflow.tools.doctor.redaction import redact
 from tpuflow.tools.doctor.report import check_writable, render_report
 from tpuflow.tools.doctor.scope import Scope
 
+SIGNED_URL = "https://storage.googleapis.com/acme-private/ping?X-Goog-Signature=acme"
 PRIVATE = [
+    SIGNED_URL,
     *("acme-prod", "acme-deployment", "the-deployments-own-secret", "a-token-in-a-variable"),
     *("acme-net", "acme-subnet", "acme-hold", "acme-bucket", "bastion.acme.example", "jumper"),
     *("jo_acme_example", "acme-cluster", "acme-space", "a-value-in-metadata"),
@@ -31,6 +33,7 @@ def examination(tmp_path, monkeypatch):
     settings = Settings(
         **{"home": tmp_path, "project": "acme-prod", "deployment": "acme-deployment"},
         **{"secret": "the-deployments-own-secret", "artifacts": "gs://acme-bucket/tpuflow"},
+        internet_probe=SIGNED_URL,
         ssh_jump_host="jumper@bastion.acme.example:2222",
         clusters=[{"name": "acme-cluster", "location": "us-central1", "namespace": "acme-space"}],
     )

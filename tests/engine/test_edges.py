@@ -67,6 +67,20 @@ async def test_ssh_goes_ahead_when_the_host_keys_cannot_be_read(bench, monkeypat
     assert any("its host key could not be read" in line for line in bench.said)
 
 
+async def test_host_keys_that_are_published_after_ready_are_still_used(bench, monkeypatch):
+    published, answers = bench.tpu_api.guest_attributes, []
+
+    async def empty_at_first(*arguments):
+        answers.append(await published(*arguments) if answers else [{}])
+        bench.control.ssh(lease.plan.name, "ok" if len(answers) > 1 else "refuse")
+        return answers[-1]
+
+    monkeypatch.setattr(bench.tpu_api, "guest_attributes", empty_at_first)
+    lease = bench.lease(run="true", budgets={"connect": 30})
+    assert (await bench.finish(lease)).outcome == "passed"
+    assert any(key.startswith("hostkeys/") for key in answers[-1][0])
+
+
 async def test_outputs_that_we_cannot_read_are_our_error_and_not_the_jobs_failure(
     bench, monkeypatch
 ):

@@ -114,7 +114,7 @@ class DoctorCommand:
         if not self._report:
             return ""
         try:
-            self._report.parent.mkdir(exist_ok=True)
+            self._report.parent.mkdir(parents=True, exist_ok=True)
             self._report.write_text(render_report(self._examination), "utf-8")
         except OSError as error:
             return f"warning: The report could not be written to {self._report}: {error.strerror}."

@@ -13,6 +13,8 @@ from tpuflow.engine.services import Services
 
 #: After this, the first key seen is accepted, as where the cloud publishes none.
 LONGEST_WAIT_FOR_HOST_KEYS = MINUTE
+#: A VM can be READY before it has published its keys. It does that before it starts sshd.
+LONGEST_BOOT = 5 * MINUTE
 
 
 class HostKeys:
@@ -22,12 +24,14 @@ class HostKeys:
         self._plan, self._services, self._memory = plan, services, memory
         #: The cloud should be asked again.
         self.in_doubt = False
+        self._keys_may_come = False
 
     def note(self, views: Sequence[WorkerView]) -> None:
         troubles = {view.trouble for view in views if view.trouble}
         # The same call gives the host names, without which an IAP tunnel fails.
         lacks_names = bool(troubles) and self._memory.host_keys_unread_since is not None
-        self.in_doubt = Trouble.WRONG_HOST_KEY in troubles or lacks_names
+        lacks_keys = Trouble.NO_ANSWER in troubles and self._keys_may_come
+        self.in_doubt = Trouble.WRONG_HOST_KEY in troubles or lacks_names or lacks_keys
 
     async def workers(self, hold: Hold, tpu: TpuStatus) -> list[Worker]:
         assert hold.ready
@@ -44,7 +48,11 @@ class HostKeys:
             if not self.in_doubt and all(worker.hostname for worker in pinned):
                 return pinned
         published = await self._ask_the_cloud(hold, current, may_wait=not pinned)
-        return pinned if pinned and not all(w.host_keys for w in published) else published
+        has_all = all(worker.host_keys for worker in published)
+        is_booting = not connected and self._services.now() < hold.boot.since + LONGEST_BOOT
+        has_ssh = not self._plan.places[hold.place].has_pods
+        self._keys_may_come = has_ssh and is_booting and not has_all
+        return pinned if pinned and not has_all else published
 
     async def _ask_the_cloud(
         self, hold: Hold, workers: Sequence[Worker], *, may_wait: bool

@@ -232,11 +232,12 @@ class TpuLeaseOperator(TpuBaseOperator):
         """
         known = console_urls(plan, pushed_for, hook.settings) if pushed_for else {}
         self.console_urls = urls = console_urls(plan, journal, hook.settings)
-        self.operator_extra_links = tuple(
-            link
-            for link in self.operator_extra_links
-            if link not in LINKS or urls.get(link.name) != known.get(link.name)
-        )
+        if type(self).operator_extra_links is LINKS:  # A subclass may have a property in its place.
+            self.operator_extra_links = [
+                link
+                for link in self.operator_extra_links
+                if link not in LINKS or urls.get(link.name) != known.get(link.name)
+            ]
 
     def _refuse_to_start_without_a_delete(
         self, xcoms: TaskXComs, plan: Plan, journal: Journal
@@ -305,7 +306,8 @@ class TpuLeaseOperator(TpuBaseOperator):
                 continue
             if kind := task.planned_kind:
                 await lease.advance(Goal.SETUP_STARTED if kind == "setup" else Goal.WORK_STARTED)
-                await task._start_the_next_tasks_step(lease)  # A test may have no setup.
+            if task.inherits_from_empty_operator:
+                await task._start_the_next_tasks_step(lease)
 
     async def begin(self, lease: "Lease") -> None:
         """Runs once in each try, before the loop."""

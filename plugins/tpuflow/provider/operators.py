@@ -47,6 +47,8 @@ class TpuRunOperator(TpuStepOperator):
         test = self.plan_task.test
         if self.command or test is None or type(self) is not TpuRunOperator or may_have_setup(test):
             return False
+        if self._pre_execute_hook or self._post_execute_hook or self.on_execute_callback:
+            return False
         neighbours = [*self.upstream_list, *self.downstream_list]
         return [type(task) for task in neighbours] == [TpuReadySensor, TpuJobSensor]
 

@@ -67,7 +67,7 @@ class Evidence:
     deletes: list[DeleteCall] = field(default_factory=list)
     #: By the name of the assumption that each is for.
     lookups: dict[str, Lookup] = field(default_factory=dict)
-    #: A read after the lease has ended still found a TPU of this name.
+    #: A read after the lease has ended did not show that the TPU is gone.
     is_still_there: bool = False
 
     def last(self, kind: type[E]) -> E | None:
@@ -89,11 +89,18 @@ class Evidence:
         return self.cut_short or (ended.message if ended else "the doctor was stopped")
 
     @property
+    def may_have_been_created(self) -> bool:
+        """A create call that got no answer may have taken effect."""
+        events = self.journal.events
+        calls = sum(isinstance(each, j.Called) and each.call == "create" for each in events)
+        return calls > sum(isinstance(each, j.Rejected) for each in events)
+
+    @property
     def leak(self) -> str | None:
         if leaked := self.last(j.Leaked):
             return leaked.message
         if self.last(j.Requested) and not self.last(j.Released):
             return f"{self.name} has not been confirmed gone yet, and may cost money"
         if self.is_still_there:
-            return f"LEAKED: {self.name} still exists in {self.place.zone}, and may cost money"
+            return f"LEAKED: {self.name} may still exist in {self.place.zone}, and cost money"
         return None

@@ -13,6 +13,7 @@ from tpuflow.core.errors import TpuflowError
 from tpuflow.core.images import ResolvedImage
 from tpuflow.core.lifecycle import Goal
 from tpuflow.core.names import LeaseLabels, Owner
+from tpuflow.core.observation import Phase, TpuStatus
 from tpuflow.core.plan import Plan
 from tpuflow.core.specs import LeaseSpec
 from tpuflow.core.steps import Step
@@ -108,14 +109,14 @@ class Visit:
         if not lease.progress.release_asked:
             await lease.ask_release(in_haste=True)
         await lease.reach(Goal.RELEASED)
-        if self.evidence.last(j.Accepted) and not self.evidence.place.borrowed:
+        if self.evidence.may_have_been_created and not self.evidence.last(j.Leaked):
             await self._make_sure_it_is_gone(lease.services)
 
     async def _make_sure_it_is_gone(self, services: Services) -> None:
         """A lease leaves alone a TPU without its labels, and the cloud may not have kept them."""
         seen = self.evidence
-        status = await services.cloud.observe(seen.place, seen.name)
-        seen.is_still_there = status.exists
+        status = await self._read(services)
+        seen.is_still_there = status.phase is not Phase.ABSENT
         if not status.exists or LeaseLabels.read(status.labels):
             return
         seen.lookups["listing"] = Lookup(False, "the cloud shows it without tpuflow's labels")
@@ -123,6 +124,16 @@ class Visit:
             removal = InteractiveLease(services, seen.place, seen.name)
             await removal.delete(status, release=self.plan.budgets.release)
             seen.is_still_there = False
+
+    async def _read(self, services: Services) -> TpuStatus:
+        """A failed read does not mean that it is gone."""
+        place, name = self.evidence.place, self.evidence.name
+        deadline = services.now() + self.plan.budgets.release
+        while True:
+            status = await services.cloud.observe(place, name)
+            if status.phase is not Phase.UNKNOWN or services.now() >= deadline:
+                return status
+            await services.sleep(services.settings.poll_interval)
 
 
 async def _to_the_end(work: Callable[[], Awaitable[None]]) -> None:

@@ -11,11 +11,15 @@ from tpuflow.tools.experiments.costs import hourly_price
 def quote(settings: Settings, visit: Visit) -> str:
     assert visit.limit
     place, release = visit.evidence.place, visit.plan.budgets.release
+    expiry = visit.plan.expiry(visit.plan.budgets.queue)
+    assert expiry
     lines = [
         f"The doctor will create a TPU in the project {place.project}: {place}.",
         _price(settings, place, visit.limit + release),
         f"The TPU is deleted when the checks are done, or after {format_duration(visit.limit)}. "
         f"The total allows {format_duration(release)} more for the delete.",
+        "It can cost more if the cloud is slower to delete it, or if this process is killed. "
+        f"A sweep removes it after {format_duration(expiry)}.",
     ]
     if unlisted := without_spot_price([place], settings):
         lines.append(f"tpuflow knows no spot price for {unlisted[0]}, so this is the full price.")

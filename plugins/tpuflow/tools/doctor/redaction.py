@@ -75,6 +75,7 @@ Words = Iterator[tuple[str, object]]
 def _secrets(settings: Settings) -> Words:
     for secret in (settings.secret, settings.database_url):
         yield "secret", secret and secret.get_secret_value()
+    yield "secret", settings.internet_probe  # It may be a signed URL.
     for name, value in os.environ.items():
         if SECRET_VARIABLE.search(name) and len(value) >= SHORTEST_SECRET:
             yield "secret", value

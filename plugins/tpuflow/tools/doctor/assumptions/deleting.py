@@ -1,5 +1,7 @@
 """Assumptions about what a delete call does."""
 
+from collections.abc import Iterator
+
 from tpuflow.core import journal as j
 from tpuflow.core.durations import format_duration
 from tpuflow.core.observation import Phase
@@ -24,7 +26,7 @@ def check_delete(seen: Evidence) -> Answer:
     story += f"; gone after {format_duration(removed.at - calls[0].at)}"
     if came_back := _state_that_came_back(seen, calls[0].at):
         story += f", but in between it went from DELETING back to {came_back}"
-    if came_back or any(map(_has_failed, calls)):
+    if came_back or any(map(_has_failed, _without_repeats(calls))):
         return did_not_hold(
             story, "tpuflow repeats a delete until it works, but you pay for the TPU meanwhile."
         )
@@ -55,6 +57,16 @@ def _of_last_request(seen: Evidence) -> list[DeleteCall]:
     """Earlier ones were for a TPU that was preempted, or that an earlier try had left."""
     requested = seen.last(j.Requested)
     return [call for call in seen.deletes if requested and call.at >= requested.at]
+
+
+def _without_repeats(calls: list[DeleteCall]) -> Iterator[DeleteCall]:
+    """The cloud may well refuse to delete a part that it is already deleting."""
+    accepted = set()
+    for call in calls:
+        if (part := call.status.marks[:1]) not in accepted:
+            yield call
+        if call.replies and not _has_failed(call):
+            accepted.add(part)
 
 
 def _has_failed(call: DeleteCall) -> bool:
