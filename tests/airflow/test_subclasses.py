@@ -36,7 +36,7 @@ async def test_a_delete_operators_overrides_are_called_as_they_were(bare_run):
     assert calls == ["begin", "plan", "branch"]
 
 
-async def test_a_task_defers_through_defer_to_and_a_plan_resumes_through_execute(bare_run):
+async def test_a_task_defers_through_defer_to_and_a_plan_resumes_through_execute(bare_run, bench):
     from airflow.sdk import DAG
 
     import tpuflow as tf
@@ -59,6 +59,7 @@ async def test_a_task_defers_through_defer_to_and_a_plan_resumes_through_execute
     with DAG("d"):
         plan, job = Plan(task_id="plan", tpu=ONE_WORKER), Job(task_id="job", command="sleep 999")
         plan >> job
+    bench.control.hold("PROVISIONING")
     assert await bare_run.execute(plan, event="now") == "success"
     assert await bare_run.execute(job, event={"at": 0, "output": "last words"}) == "deferred"
     assert calls == ["planned", "output", 0]

@@ -12,7 +12,7 @@ from google.oauth2.credentials import Credentials
 from tpuflow.backends.cloud import Cloud
 from tpuflow.core.names import Owner
 from tpuflow.results.pages.evidence import gather
-from tpuflow.tools.doctor.checks import examine
+from tpuflow.tools.doctor.checks import Examination
 from tpuflow.tools.doctor.scope import Scope
 
 ADMITTED = Credentials("admitted")
@@ -77,7 +77,8 @@ async def test_artifacts_are_written_and_read_with_the_identity_of_the_tpu_calls
 @pytest.mark.parametrize(("token", "status"), [("admitted", "ok"), ("other", "failed")])
 async def test_the_doctor_tries_the_bucket_and_leaves_nothing_in_it(bench, bucket, token, status):
     owner = Owner(deployment="tests", dag="doctor", run="run", test="doctor")
-    findings = await examine(bench.settings, lambda: Credentials(token), Scope(), owner, print)
-    (found,) = [each for each in findings if each.check == "artifacts"]
+    doctor = Examination(bench.settings, Scope(), owner, print)
+    await doctor.run(lambda: Credentials(token))
+    (found,) = [each for each in doctor.findings if each.check == "artifacts"]
     assert (found.status, bucket.objects) == (status, {}), found
     assert ("roles/storage.objectUser" in found.remedy) == (status == "failed")
