@@ -36,6 +36,8 @@ def preload_if_asked() -> None:
     if asked and COMMANDS.intersection(sys.argv[1:3]):
         for name in MODULES:
             import_module(name)
+        with suppress(ImportError):  # It comes with the `gke` extra.
+            import_module("kubernetes_asyncio")
         _warm_up()
 
 
