@@ -37,7 +37,7 @@ TAIL = """\
 
 `TPUFLOW_PRELOAD=true` makes Airflow's scheduler, DAG processor, triggerer and Celery workers \
 import tpuflow once, when they start. Tasks then start and resume sooner, and DAG files are parsed \
-faster. Each of these processes uses about 100 MB more memory. You can set this only as an \
+faster. Each of these processes uses more memory. You can set this only as an \
 environment variable.
 """
 #: Each section runs from the setting that is named here until the next section.

@@ -31,7 +31,7 @@ def listeners() -> list[object]:
 
 
 def preload_if_asked() -> None:
-    """Opt-in, since it adds about 100 MB to processes that may seldom run a TPU task."""
+    """Opt-in, since it adds over 100 MB to processes that may seldom run a TPU task."""
     asked = os.environ.get("TPUFLOW_PRELOAD", "").lower() in ("1", "true", "yes")
     if asked and COMMANDS.intersection(sys.argv[1:3]):
         for name in MODULES:
