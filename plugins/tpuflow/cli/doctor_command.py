@@ -4,7 +4,6 @@ import asyncio
 import os
 import secrets
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ import typer
 from tpuflow.cli import doctor_prompt
 from tpuflow.cli.common import print_json
 from tpuflow.cli.options import INTERRUPTED
-from tpuflow.cli.terminal import Log, echo, stop_signals
+from tpuflow.cli.terminal import Log, echo, handling_stop_signals
 from tpuflow.cloud.credentials import default_credentials
 from tpuflow.core.names import Owner
 from tpuflow.settings import Settings
@@ -68,7 +67,7 @@ class DoctorCommand:
                 echo(notice, err=True)
 
     async def _examine(self) -> None:
-        with self._handling_signals():
+        with handling_stop_signals(self._on_signal):
             await self._examination.run(partial(default_credentials, self._examination.settings))
 
     async def _approve(self, quote: str) -> bool:
@@ -79,19 +78,6 @@ class DoctorCommand:
         return await doctor_prompt.ask(
             self._log.write, must_answer=self._examination.scope.is_exact
         )
-
-    @contextmanager
-    def _handling_signals(self) -> Iterator[None]:
-        loop = asyncio.get_running_loop()
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = stop_signals() if is_main else []  # Signals go to the main thread.
-        for number in numbers:
-            loop.add_signal_handler(number, self._on_signal, number)
-        try:
-            yield
-        finally:
-            for number in numbers:
-                loop.remove_signal_handler(number)
 
     def _on_signal(self, number: int) -> None:
         """No signal ends a release: terminals repeat theirs, and people press Ctrl-C twice."""

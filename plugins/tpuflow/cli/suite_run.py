@@ -2,14 +2,14 @@
 
 import asyncio
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from tpuflow.cli.common import open_cloud
 from tpuflow.cli.live import LiveLog, can_redraw
 from tpuflow.cli.log_files import LogFiles
-from tpuflow.cli.terminal import Log, stop_signals
+from tpuflow.cli.terminal import Log, handling_stop_signals
 from tpuflow.core.plan import Plan
 from tpuflow.engine.errors import describe
 from tpuflow.engine.services import Services
@@ -33,16 +33,8 @@ class Interrupts:
         #: Ctrl-C was pressed again.
         self.insisted = False
 
-    @contextmanager
-    def handled(self) -> Iterator[None]:
-        loop, numbers = asyncio.get_running_loop(), stop_signals()
-        for number in numbers:
-            loop.add_signal_handler(number, self._on_signal, number)
-        try:
-            yield
-        finally:
-            for number in numbers:
-                loop.remove_signal_handler(number)
+    def handled(self) -> AbstractContextManager[None]:
+        return handling_stop_signals(self._on_signal)
 
     def _on_signal(self, number: int) -> None:
         """Terminals and supervisors repeat their signals, so only a second Ctrl-C leaves early."""

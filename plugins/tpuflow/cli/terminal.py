@@ -60,6 +60,22 @@ def stop_signals() -> list[int]:
 
 
 @contextmanager
+def handling_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
+    """In the running event loop. Only the main thread gets signals."""
+    import asyncio  # Slow to import for `--help`.
+
+    loop = asyncio.get_running_loop()
+    numbers = stop_signals() if threading.current_thread() is threading.main_thread() else []
+    for number in numbers:
+        loop.add_signal_handler(number, handler, number)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)
+
+
+@contextmanager
 def stopping_as_for_ctrl_c() -> Iterator[None]:
     """Turn each of the stop signals into a `KeyboardInterrupt`."""
     if threading.current_thread() is not threading.main_thread():  # Signals go to that one.
