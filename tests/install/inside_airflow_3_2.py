@@ -68,10 +68,21 @@ def test_a_suite_survives_a_preemption_and_is_judged(preempted, dags):
 
 
 def test_only_the_suites_and_their_index_are_left_in_variables(preempted):
-    listed = preempted.client.call("GET", "/variables")["variables"]
-    variables = {each["key"]: each["value"] for each in listed}
-    assert "preempted" in variables["tpuflow_suites"].split()
-    assert [key for key in variables if not key.startswith("tpuflow_suite")] == []
+    keys = {each["key"] for each in preempted.client.call("GET", "/variables")["variables"]}
+    assert keys == {"tpuflow_suites", "tpuflow_suite_preempted", "tpuflow_suite_marked"}
+
+
+def test_a_name_that_the_index_lost_is_back_after_the_next_parse(preempted):
+    """Two suites that first run at the same moment can overwrite each other's name."""
+    client, index = preempted.client, "/variables/tpuflow_suites"
+    client.call("PATCH", index, json={"key": "tpuflow_suites", "value": "marked"})
+    client.call("PUT", f"/parseDagFile/{client.call('GET', '/dags/preempted')['file_token']}")
+
+    def names_once_changed():
+        names = client.call("GET", index)["value"].split()
+        return names if names != ["marked"] else None
+
+    assert wait_until(names_once_changed, "the parse", PATIENCE) == ["marked", "preempted"]
 
 
 def test_the_page_shows_the_result_only_after_a_login(preempted, airflow):

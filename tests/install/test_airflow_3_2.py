@@ -33,7 +33,7 @@ def test_the_manuals_git_line_works_with_an_old_pip_and_keeps_that_airflow(from_
 
 
 def test_a_suite_runs_and_shows_on_the_page(passed):
-    assert passed.count("test_a_suite") == 4
+    assert passed.count("test_a_suite") == 5
 
 
 def test_the_manuals_example_tests_a_dag_with_a_preemption(passed):
