@@ -104,6 +104,24 @@ def test_a_preempted_search_starts_over_on_the_new_tpu(tmp_path):
     assert rates == [0.003906, 0.003906, 0.001953]
 
 
+@pytest.mark.real_clock
+def test_failed_requests_are_reported_with_the_name_of_their_load(tmp_path):
+    stand_ins = StandIns(folder := tmp_path / "bin")
+    loads = [{"name": name, "prompts": 2} for name in ("chat", "batch")]
+    test = {
+        "vllm": {"model": "m", "venv": str(stand_ins.image), "loads": loads},
+        "env": {"PYTHONPATH": str(stand_ins.image / "lib"), "FAULT": "errors"},
+    }
+    with (
+        Emulator(operation_seconds=0.05, share=[folder]) as emulator,
+        start(emulator, tmp_path, test) as process,
+    ):
+        result = result_of(process)
+
+    assert result["outcome"] == "failed"
+    assert result["reason"].startswith("load-chat failed: worker-0/output/serve.json says that all")
+
+
 @pytest.mark.real_model
 @pytest.mark.timeout(1200)
 @pytest.mark.skipif(not (VENV / "installed").exists(), reason="run `make .venv-vllm/installed`")

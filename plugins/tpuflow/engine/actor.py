@@ -13,6 +13,7 @@ from tpuflow.core.metrics import Readings
 from tpuflow.core.outcomes import FaultKind, Outcome
 from tpuflow.core.plan import Plan
 from tpuflow.core.progress import Run
+from tpuflow.core.steps import Step
 from tpuflow.core.trials import Trial
 from tpuflow.engine.errors import as_try_again
 from tpuflow.engine.failures import LostRace
@@ -219,7 +220,7 @@ class Actor:
                 step=run.step.name,
                 attempt=run.attempt,
                 outcome=run.step.failure if readings.problems else action.outcome,
-                message="\n".join(readings.problems) or action.reason,
+                message=_describe_problems(run.step, readings, s) or action.reason,
                 readings=readings,
                 artifacts=address,
             )
@@ -265,3 +266,10 @@ class Actor:
     async def _vacate(self, action: a.Vacate, s: Situation) -> None:
         await self.worker_group.vacate()
         await self.record(j.Vacated(at=self.services.now()))
+
+
+def _describe_problems(step: Step, readings: Readings, s: Situation) -> str:
+    """Steps may write files of the same name, as vLLM's loads do, so say whose file it is."""
+    text = "\n".join(readings.problems)
+    has_several = sum(each.kind == "work" for each in s.progress.steps) > 1
+    return f"{step.name} failed: {text}" if text and has_several else text
