@@ -1,7 +1,6 @@
 """What the loop and the tools rely on, from every backend and for every shape of TPU."""
 
 import asyncio
-from contextlib import suppress
 
 import pytest
 
@@ -53,9 +52,13 @@ async def test_ensure_carries_on_after_every_lost_reply(bench, backend, place):
     for kind in ("Instance", "InstanceTemplate", "ResourcePolicy", "InstanceGroupManager"):
         bench.control.fail(f"Insert{kind}", 503, times=1, after_effect=True)
     bench.control.fail("Create*", 503, times=1, after_effect=True)
+    lost = 0
     while (await backend.observe(place, "x")).phase in ("absent", "partial"):
-        with suppress(CloudError):
+        try:
             await backend.ensure(place, "x", LABELS, {}, None)
+        except CloudError as error:
+            lost += error.fault.kind.is_transient
+    assert lost, "no reply was lost: name this backend's create calls above"
     ready = await seen_as(bench, place, "x", "ready")
     assert len(ready.workers) == len(bench.control.history()) == place.tpu.known_type.workers
     assert LABELS.items() <= ready.labels.items()
@@ -104,6 +107,7 @@ async def test_it_is_one_row_while_it_is_made_and_once_it_runs(bench, backend, p
         assert (row.name, row.zone, row.accelerator) == ("x", ZONE, place.tpu.accelerator)
         assert (row.backend, row.lease.deployment) == (place.backend, "tests")
     assert (waiting.state != "READY", [row.state for row in found.rows]) == (True, ["READY"])
+    assert ready.backend == found.place.backend == place.backend
     assert (found.is_same(ready), found.remains) == (True, None)
     assert await backend.get_cached(place, "x") == ready
     assert (await backend.list(bench.project, OTHER_ZONE)).tpus == []

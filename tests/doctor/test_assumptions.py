@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tpuflow.backends.cloud import TPU_BACKENDS
 from tpuflow.backends.deletes import DeleteReply
 from tpuflow.cloud.faults import CloudError
 from tpuflow.core import journal as j
@@ -189,3 +190,8 @@ async def test_a_nodes_label_must_be_its_name(label, is_as_assumed):
     gke = SimpleNamespace(server=lambda _: SimpleNamespace(call=call))
     lookups = lookups_of(sound(cluster="ci"), backend=lambda _: None, gke=gke)
     assert (await lookups._compare_node_name("n")).is_as_assumed is is_as_assumed
+
+
+@pytest.mark.parametrize("backend", TPU_BACKENDS)
+def test_every_backend_of_tpu_vms_has_its_host_keys_checked(backend):
+    assert "host-keys" in [each.name for each in ASSUMPTIONS if backend in each.backends]
