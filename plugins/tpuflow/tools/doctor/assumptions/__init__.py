@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tpuflow.backends.cloud import TPU_BACKENDS
 from tpuflow.tools.doctor.assumptions import deleting, running, starting
 from tpuflow.tools.doctor.assumptions.verdicts import Answer, from_lookup
 from tpuflow.tools.doctor.evidence import Evidence
 from tpuflow.tools.doctor.findings import AssumptionResult, Status, Verdict
 
-VMS = ("tpu_api", "compute")
-ALL = (*VMS, "gke")
+ALL = (*TPU_BACKENDS, "gke")
 #: One that does not hold only warns: most tests still run, and scripts go by the exit code.
 STATUSES: dict[Verdict, Status] = {
     "held": "ok",
@@ -50,7 +50,7 @@ ASSUMPTIONS = (
     ),
     Assumption(
         "host-keys",
-        VMS,
+        TPU_BACKENDS,
         "The cloud publishes each worker's SSH host key, in the order of the workers.",
         starting.check_host_keys,
     ),
@@ -79,14 +79,14 @@ ASSUMPTIONS = (
     Assumption("memlock", ALL, "A job may lock as much memory as it needs.", running.check_memlock),
     Assumption("open-files", ALL, "A job may open over 1,024 files.", running.check_open_files),
     Assumption("devices", ALL, "A job may open each chip's device file.", running.check_devices),
-    Assumption("sudo", VMS, "A job may use sudo without a password.", running.check_sudo),
+    Assumption("sudo", TPU_BACKENDS, "A job may use sudo without a password.", running.check_sudo),
     Assumption(
         "programs",
-        VMS,
+        TPU_BACKENDS,
         "Workers have git, and either Docker or the means to install it.",
         running.check_programs,
     ),
-    Assumption("apt", VMS, "tpuflow can set apt to wait for its lock.", running.check_apt),
+    Assumption("apt", TPU_BACKENDS, "tpuflow can set apt to wait for its lock.", running.check_apt),
     Assumption(
         "delete",
         ALL,
